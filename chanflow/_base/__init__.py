@@ -1,0 +1,1 @@
+"""Helpers with no knowledge of chains: option checks, turns and error handling."""

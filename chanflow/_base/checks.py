@@ -1,0 +1,93 @@
+"""Checks that refuse a bad option where it is written."""
+
+import inspect
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import attrs
+
+Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+
+
+def _complaint(option: str, expected: str, got: str, remedy: str) -> str:
+    return f"{option} must be {expected}, got {got}" + (f"; {remedy}" if remedy else "")
+
+
+def check_type(option: str, value: object, kind: Any, expected: str, remedy: str = "") -> None:
+    if isinstance(value, type):
+        remedy = f"pass an instance: {value.__name__}(...)"
+        raise TypeError(_complaint(option, expected, f"the class {value.__name__}", remedy))
+    if not isinstance(value, kind):
+        raise TypeError(_complaint(option, expected, type(value).__name__, remedy))
+
+
+def check_count(option: str, value: object, least: int = 1, remedy: str = "") -> None:
+    if isinstance(value, int) and not isinstance(value, bool):
+        if value >= least:
+            return
+        error: type[Exception] = ValueError
+    else:
+        error = TypeError
+    raise error(_complaint(option, f"an integer of at least {least}", repr(value), remedy))
+
+
+def check_capacity(option: str, value: float) -> None:
+    if value != math.inf:
+        check_count(option, value, 0, "use 0 for no buffer, or math.inf for no bound")
+
+
+def check_number(
+    option: str, value: object, expected: str, accepts: Callable[[float], bool]
+) -> None:
+    if not isinstance(value, int | float | Real) or isinstance(value, bool):
+        raise TypeError(_complaint(option, expected, repr(value), ""))
+    if not accepts(float(value)):
+        raise ValueError(_complaint(option, expected, repr(value), ""))
+
+
+def check_delay(option: str, value: object) -> None:
+    check_number(option, value, "a number of seconds, 0 or more", lambda n: n >= 0)
+
+
+def check_period(option: str, value: object) -> None:
+    check_number(option, value, "a finite number of seconds above 0", lambda n: 0 < n < math.inf)
+
+
+def check_fraction(option: str, value: object) -> None:
+    check_number(option, value, "a fill level from 0 to 1", lambda n: 0 <= n <= 1)
+
+
+def check_name(option: str, value: object) -> None:
+    check_type(option, value, str, "a string")
+
+
+def check_callable(option: str, value: object) -> None:
+    if not callable(value):
+        remedy = "pass the function itself, without calling it"
+        raise TypeError(_complaint(option, "callable", type(value).__name__, remedy))
+
+
+def check_sync_callable(option: str, value: object) -> None:
+    check_callable(option, value)
+    if inspect.iscoroutinefunction(value):
+        remedy = "it is never awaited, so define it with a plain def"
+        raise TypeError(_complaint(option, "a sync function", "an async one", remedy))
+
+
+def check_optional(check: Callable[[str, Any], None], **options: object) -> None:
+    """Apply ``check`` to each of the options that is set."""
+    for option, value in options.items():
+        if value is not None:
+            check(option, value)
+
+
+def field_check(check: Callable[[str, Any], None], *, optional: bool = False) -> Validator:
+    """Make an attrs validator, which names the option as ``Class.field``."""
+
+    def validate(instance: object, field: "attrs.Attribute[Any]", value: object) -> None:
+        if value is not None or not optional:
+            check(f"{type(instance).__name__}.{field.name}", value)
+
+    return validate

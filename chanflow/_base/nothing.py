@@ -1,0 +1,5 @@
+"""The answer of a poll that found no item. ``None`` is a valid item, and raising is slow."""
+
+from typing import Any
+
+NOTHING: Any = object()

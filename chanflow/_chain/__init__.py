@@ -1,0 +1,1 @@
+"""Chains: bounded channels with overflow policies. This layer runs no task of its own."""

@@ -1,0 +1,249 @@
+"""Storage for a chain with quotas, an order, an age limit or weights.
+
+Waiting senders stand in one line. One that reaches the front and is stopped by a quota
+steps aside, so it holds nobody up. It is older than all who are still in line, so it
+goes first once its quota has room.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import trio
+
+from .labels import Label, Ledger, check_weight
+from .options import ChainOptions, Priority, RoundRobin
+from .orders import PriorityIndex, RoundRobinIndex
+from .overflow import DropOldest, Overflow
+from .state import Chain
+from .waiters import Waiter
+
+T = TypeVar("T")
+Quota = tuple[Ledger, Hashable]
+
+_NO_QUOTAS: list[Quota] = []
+
+
+class LabelledChain(Chain[T]):
+    __slots__ = (
+        "_aside", "_aside_at", "_freed", "_index", "_key", "_ledgers", "_line", "_max_age",
+        "_used", "_weigh",
+    )  # fmt: skip
+
+    def __init__(self, options: ChainOptions) -> None:
+        super().__init__(options)
+        self.plain = False
+        self.buffer: OrderedDict[Label, None] = OrderedDict()  # oldest first
+        self._used: float = 0
+        self._weigh = options.weigh
+        self._max_age = options.max_age
+        self._ledgers = [Ledger(limit) for limit in options.limits]
+        self._key = getattr(options.order, "key", None)
+        self._index: PriorityIndex | RoundRobinIndex | None = None
+        if isinstance(options.order, Priority):
+            self._index = PriorityIndex()
+        elif isinstance(options.order, RoundRobin):
+            self._index = RoundRobinIndex(options.order.budget)
+        self._line: OrderedDict[Waiter, None] = OrderedDict()
+        self._aside: dict[Quota, OrderedDict[Waiter, None]] = {}
+        self._aside_at: dict[Waiter, Quota] = {}
+        self._freed: OrderedDict[Quota, None] = OrderedDict()  # keys of _aside that had room
+
+    @property
+    def used(self) -> float:
+        return self._used
+
+    @trio.lowlevel.disable_ki_protection
+    def label(self, item: T) -> Label:
+        if self._max_age is not None:
+            self.expire()
+        label = Label()
+        label.item = item
+        label.weight = 1
+        label.quotas = _NO_QUOTAS
+        try:
+            if self._weigh is not None:
+                label.weight = weight = self._weigh(item)
+                if not 0 <= weight < math.inf:
+                    check_weight(weight)
+            if self._key is not None:
+                label.key = key = self._key(item)
+                hash(key)
+                if key != key:
+                    raise ValueError("an order's key must equal itself, and NaN doesn't")
+            if self._ledgers:
+                label.quotas = []
+                for ledger in self._ledgers:
+                    if ledger.only is None or isinstance(item, ledger.only):
+                        key = None if ledger.key is None else ledger.key(item)
+                        hash(key)
+                        label.quotas.append((ledger, key))
+        except Exception as error:
+            error.add_note(f"while finding an item's key or weight for {self}; it was not sent")
+            raise
+        return label
+
+    def obstacle(self, label: Label) -> Overflow | None:
+        if label.quotas and (quota := self._full_quota(label)):
+            return self._quota_policy(label, quota)
+        if self._line or self._freed:
+            gate = self.gate
+            if gate is None or gate.is_open:
+                return self.options.overflow  # a light item doesn't overtake a heavy one
+        if self._used + label.weight < self.capacity or self._fits(label):
+            return None
+        return self.options.overflow
+
+    def _fits(self, label: Label) -> bool:
+        if not self.buffer:
+            return self.capacity > 0
+        return self._used + label.weight <= self.capacity
+
+    def _full_quota(self, label: Label) -> Quota | None:
+        """Evicting is the last resort: it would be in vain if another quota refuses."""
+        evicting = None
+        for quota in label.quotas:
+            ledger, key = quota
+            if ledger.is_full(key):
+                if ledger.members is None:
+                    return quota
+                evicting = evicting or quota
+        return evicting
+
+    def _quota_policy(self, label: Label, quota: Quota) -> Overflow:
+        ledger, key = quota
+        if ledger.members is not None and not isinstance(self.options.overflow, DropOldest):
+            weight_after = self._used - ledger.oldest(key).weight + label.weight
+            if weight_after > max(self.capacity, self._used) and len(self.buffer) > 1:
+                return self.options.overflow
+        return ledger.overflow
+
+    def push(self, item: T, label: Label) -> None:
+        self._add(label)
+        if self._used > self.peak:
+            self.peak = self._used
+
+    def _add(self, label: Label) -> None:
+        if self._index is not None:
+            try:
+                self._index.add(label)
+            except Exception as error:
+                error.add_note(f"while comparing priorities in {self}; the item was not sent")
+                raise
+        self.buffer[label] = None
+        self._used += label.weight
+        for ledger, key in label.quotas:
+            ledger.add(key, label)
+        if self._max_age is not None:
+            label.expires = trio.current_time() + self._max_age
+            if label.expires < self.next_expiry:
+                self.next_expiry = label.expires
+                self.expiry_rota.nudge()
+
+    def pop(self) -> T:
+        if self._index is None:
+            label = self.buffer.popitem(False)[0]
+        else:
+            label = self._index.pop()
+            del self.buffer[label]
+        return self._release(label)
+
+    def remove(self, label: Label) -> T:
+        """Take a buffered item out of turn. The caller accounts for it."""
+        del self.buffer[label]
+        if self._index is not None:
+            self._index.remove(label)
+        return self._release(label)
+
+    def _release(self, label: Label) -> T:
+        # Starting again from 0 keeps rounding errors from piling up.
+        self._used = self._used - label.weight if self.buffer else 0
+        for quota in label.quotas:
+            quota[0].remove(quota[1], label)
+            if self._aside and quota in self._aside:
+                self._freed[quota] = None
+        item: T = label.item
+        return item
+
+    def displace(self, item: T, label: Label) -> list[T]:
+        if not (self.buffer or self.capacity):
+            return [item]
+        bound = max(self.capacity, self._used)  # after shrinking, swap like for like
+        self._add(label)
+        losers = [
+            self.remove(ledger.oldest(key))
+            for ledger, key in label.quotas
+            if ledger.counts[key] > ledger.count
+        ]
+        while self._used > bound and len(self.buffer) > 1:
+            victim = next(iter(self.buffer)) if self._index is None else self._index.victim()
+            losers.append(self.remove(victim))
+        self.peak = max(self.peak, self._used)
+        return losers
+
+    def expire(self) -> None:
+        if self.next_expiry == math.inf or (now := trio.current_time()) < self.next_expiry:
+            return
+        stale = []
+        self.next_expiry = math.inf
+        while self.buffer:
+            oldest = next(iter(self.buffer))
+            if oldest.expires > now:
+                self.next_expiry = oldest.expires
+                break
+            stale.append(self.remove(oldest))
+        self.drop(stale, "expired")
+
+    def enqueue_sender(self, waiter: Waiter) -> None:
+        super().enqueue_sender(waiter)
+        self._line[waiter] = None
+        if self._ledgers:
+            self._step_aside(self._line)
+
+    def dequeue_sender(self, waiter: Waiter) -> None:
+        super().dequeue_sender(waiter)
+        self._leave_place(waiter)
+        if self._ledgers:
+            self._step_aside(self._line)
+
+    def _leave_place(self, waiter: Waiter) -> None:
+        quota = self._aside_at.pop(waiter, None)
+        if quota is None:
+            del self._line[waiter]
+            return
+        del self._aside[quota][waiter]
+        if not self._aside[quota]:
+            del self._aside[quota]
+            self._freed.pop(quota, None)
+
+    def _step_aside(self, queue: OrderedDict[Waiter, None]) -> Waiter | None:
+        """Return the first in ``queue`` whom no quota stops, moving those before it."""
+        while queue:
+            waiter = next(iter(queue))
+            quota = self._full_quota(waiter.label)
+            if quota is None:
+                return waiter
+            self._leave_place(waiter)
+            self._aside.setdefault(quota, OrderedDict())[waiter] = None
+            self._aside_at[waiter] = quota
+            waiter.reconsider(self._quota_policy(waiter.label, quota))
+        return None
+
+    def _sender_with_room(self) -> Waiter | None:
+        waiter = None
+        while waiter is None and self._freed:
+            quota = ledger, key = next(iter(self._freed))
+            if ledger.is_full(key):
+                del self._freed[quota]
+            else:
+                waiter = self._step_aside(self._aside[quota])
+        waiter = waiter or self._step_aside(self._line)
+        if waiter is None or self._fits(waiter.label):
+            return waiter
+        waiter.reconsider(self.options.overflow)
+        return None
+
+
+def build_chain(options: ChainOptions) -> Chain[Any]:
+    return LabelledChain(options) if options.needs_labels else Chain(options)

@@ -1,0 +1,57 @@
+"""Making a chain."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from .._base.turns import TURN_CALLS
+from .labelled import build_chain
+from .options import FIFO, ChainOptions, DropReason, Limit, Order
+from .overflow import BLOCK, Overflow
+from .receive import ReceiveChain
+from .send import SendChain
+
+T = TypeVar("T")
+
+
+# A class, as in trio, so that open_chain[int](8) works both at run time and for mypy.
+class open_chain(tuple[SendChain[T], ReceiveChain[T]]):
+    """Open a chain, and return its send end and its receive end.
+
+    Args:
+        capacity: How many items it buffers: an integer, 0 or more, or `math.inf`.
+        overflow: What happens to a send that finds it full.
+        name: Shown in errors and statistics.
+        on_drop: Called as ``on_drop(item, reason)`` once for each dropped item. Its errors
+            reach whoever caused the drop.
+        yield_every: A task that never has to wait still yields to the scheduler after
+            this many calls, or about 1 ms. With 1, every call is a full checkpoint.
+        limits: Quotas inside the chain, each with its own policy.
+        order: Which item leaves next.
+        max_age: Seconds in the buffer after which an item is dropped as "expired".
+        weigh: Makes the capacity count ``weigh(item)``. An item that is heavier than the
+            whole capacity passes alone.
+    """
+
+    def __new__(  # type: ignore[misc]
+        cls,
+        capacity: float,
+        overflow: Overflow = BLOCK,
+        *,
+        name: str | None = None,
+        on_drop: Callable[[T, DropReason], object] | None = None,
+        yield_every: int = TURN_CALLS,
+        limits: Iterable[Limit] = (),
+        order: Order = FIFO,
+        max_age: float | None = None,
+        weigh: Callable[[T], float] | None = None,
+    ) -> tuple[SendChain[T], ReceiveChain[T]]:
+        return open_ends(
+            ChainOptions(
+                capacity, overflow, name, on_drop, yield_every, limits, order, max_age, weigh
+            )
+        )
+
+
+def open_ends(options: ChainOptions) -> tuple[SendChain[Any], ReceiveChain[Any]]:
+    chain = build_chain(options)
+    return SendChain(chain), ReceiveChain(chain)

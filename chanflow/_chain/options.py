@@ -1,0 +1,115 @@
+"""A chain's settings: quotas, orders, and the checked bundle that a chain is built from."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from .._base.checks import (
+    check_capacity,
+    check_count,
+    check_name,
+    check_optional,
+    check_period,
+    check_sync_callable,
+    check_type,
+    field_check,
+)
+from .._base.turns import TURN_CALLS
+from .overflow import BLOCK, Overflow, Redirect, check_overflow
+
+DropReason: TypeAlias = Literal["overflow", "expired", "closed", "aborted"]
+
+
+def _check_classes(option: str, value: Any) -> None:
+    try:
+        isinstance(None, value)
+    except TypeError:
+        raise TypeError(f"{option} must be a class or a tuple of classes, got {value!r}") from None
+
+
+@attrs.frozen
+class Limit:
+    """A quota on buffered items inside a chain, with its own overflow policy.
+
+    Args:
+        count: How many of the items may be buffered at once.
+        overflow: What happens to one more.
+        only: Count only instances of this class, or of these classes.
+        key: Keep one counter for each value of ``key(item)``.
+    """
+
+    count: int = attrs.field(validator=field_check(check_count))
+    overflow: Overflow = attrs.field(validator=field_check(check_overflow))
+    only: Any = attrs.field(default=None, validator=field_check(_check_classes, optional=True))
+    key: Callable[[Any], Hashable] | None = attrs.field(
+        default=None, validator=field_check(check_sync_callable, optional=True)
+    )
+
+
+@attrs.frozen
+class Fifo:
+    """Items leave in the order in which they came."""
+
+
+@attrs.frozen
+class Priority:
+    """The item with the lowest ``key(item)`` leaves first; ties leave in arrival order."""
+
+    key: Callable[[Any], Any] = attrs.field(validator=field_check(check_sync_callable))
+
+
+@attrs.frozen
+class RoundRobin:
+    """The values of ``key(item)`` take turns, each with up to ``budget`` items a turn."""
+
+    key: Callable[[Any], Hashable] = attrs.field(validator=field_check(check_sync_callable))
+    budget: int = attrs.field(default=1, validator=field_check(check_count))
+
+
+Order: TypeAlias = Fifo | Priority | RoundRobin
+
+FIFO = Fifo()
+
+
+def _as_limits(limits: Iterable[Limit]) -> tuple[Limit, ...]:
+    if limits == ():
+        return ()
+    check_type("limits", limits, Iterable, "a list of Limit", "write limits=[Limit(...)]")
+    limits = tuple(limits)
+    for limit in limits:
+        check_type("each of limits", limit, Limit, "a Limit")
+    return limits
+
+
+@attrs.define
+class ChainOptions:
+    """The arguments of `open_chain`, checked."""
+
+    capacity: float
+    overflow: Overflow = BLOCK
+    name: str | None = None
+    on_drop: Callable[[Any, DropReason], object] | None = None
+    yield_every: int = TURN_CALLS
+    limits: tuple[Limit, ...] = attrs.field(default=(), converter=_as_limits)
+    order: Order = FIFO
+    max_age: float | None = None
+    weigh: Callable[[Any], float] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_capacity("capacity", self.capacity)
+        check_overflow("overflow", self.overflow)
+        check_count("yield_every", self.yield_every, 1, "use 1 to yield on every call")
+        check_type("order", self.order, Order, "Fifo(), Priority(key) or RoundRobin(key)")
+        check_optional(check_name, name=self.name)
+        check_optional(check_period, max_age=self.max_age)
+        check_optional(check_sync_callable, on_drop=self.on_drop, weigh=self.weigh)
+
+    @property
+    def needs_labels(self) -> bool:
+        return bool(self.limits or self.max_age or self.weigh) or type(self.order) is not Fifo
+
+    @property
+    def redirects(self) -> list[Redirect]:
+        policies = [self.overflow, *(limit.overflow for limit in self.limits)]
+        return [policy for policy in policies if isinstance(policy, Redirect)]

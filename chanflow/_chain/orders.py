@@ -1,0 +1,134 @@
+"""Which buffered item leaves next, and which is evicted, under each order but `Fifo`."""
+
+from bisect import bisect_left, insort
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from .labels import Label
+
+_BLOCK_LENGTH = 256
+
+
+class PriorityIndex:
+    """One lane for each priority, and the priorities in a sorted list, cut into blocks.
+
+    A heap can't give both extremes, and it compares as it pops, so one priority that
+    can't be compared would fail some receiver. Here it fails in `add`, before any change.
+    """
+
+    def __init__(self) -> None:
+        self._lanes: dict[Any, OrderedDict[Label, None]] = {}
+        self._blocks: list[list[Any]] = []
+        self._lasts: list[Any] = []  # for each block, at least its highest priority
+
+    def add(self, label: Label) -> None:
+        lane = self._lanes.get(label.key)
+        if lane is None:
+            self._insert(label.key)
+            lane = self._lanes[label.key] = OrderedDict()
+        lane[label] = None
+
+    def _insert(self, priority: Any) -> None:
+        blocks, lasts = self._blocks, self._lasts
+        at = bisect_left(lasts, priority)
+        if at < len(blocks):
+            insort(blocks[at], priority)
+        elif blocks:
+            at -= 1
+            blocks[at].append(priority)
+            lasts[at] = priority
+        else:
+            blocks.append([priority])
+            lasts.append(priority)
+        block = blocks[at]
+        if len(block) > 2 * _BLOCK_LENGTH:
+            blocks.insert(at, block[:_BLOCK_LENGTH])
+            lasts.insert(at, block[_BLOCK_LENGTH - 1])
+            del block[:_BLOCK_LENGTH]
+
+    def pop(self) -> Label:
+        lane = self._lanes[self._blocks[0][0]]
+        label = lane.popitem(False)[0]
+        if not lane:
+            self._forget(0, 0)
+        return label
+
+    def remove(self, label: Label) -> None:
+        lane = self._lanes[label.key]
+        del lane[label]
+        if not lane:
+            at = bisect_left(self._lasts, label.key)
+            self._forget(at, bisect_left(self._blocks[at], label.key))
+
+    def _forget(self, at: int, offset: int) -> None:
+        block = self._blocks[at]
+        del self._lanes[block.pop(offset)]
+        if not block:
+            del self._blocks[at], self._lasts[at]
+
+    def victim(self) -> Label:
+        return next(iter(self._lanes[self._blocks[-1][-1]]))
+
+
+class RoundRobinIndex:
+    """One lane for each key that has items. The first lane has the turn."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = self._left = budget
+        self._lanes: OrderedDict[Hashable, OrderedDict[Label, None]] = OrderedDict()
+        # Keys by lane length, kept from the first eviction on.
+        self._by_length: defaultdict[int, OrderedDict[Hashable, None]] | None = None
+        self._longest = 0
+
+    def add(self, label: Label) -> None:
+        lane = self._lanes.get(label.key)
+        if lane is None:
+            lane = self._lanes[label.key] = OrderedDict()
+        lane[label] = None
+        if self._by_length is not None:
+            self._refile(label.key, len(lane) - 1, len(lane))
+
+    def pop(self) -> Label:
+        key = next(iter(self._lanes))
+        lane = self._lanes[key]
+        label = lane.popitem(False)[0]
+        self._left -= 1
+        if not lane:
+            del self._lanes[key]
+            self._left = self._budget
+        elif not self._left:
+            self._lanes.move_to_end(key)
+            self._left = self._budget
+        if self._by_length is not None:
+            self._refile(key, len(lane) + 1, len(lane))
+        return label
+
+    def remove(self, label: Label) -> None:
+        lane = self._lanes[label.key]
+        del lane[label]
+        if not lane:
+            if lane is next(iter(self._lanes.values())):
+                self._left = self._budget
+            del self._lanes[label.key]
+        if self._by_length is not None:
+            self._refile(label.key, len(lane) + 1, len(lane))
+
+    def victim(self) -> Label:
+        if self._by_length is None:
+            self._by_length = defaultdict(OrderedDict)
+            for key, lane in self._lanes.items():
+                self._refile(key, 0, len(lane))
+        key = next(iter(self._by_length[self._longest]))
+        return next(iter(self._lanes[key]))
+
+    def _refile(self, key: Hashable, old: int, new: int) -> None:
+        assert self._by_length is not None
+        if new:
+            self._by_length[new][key] = None
+        if old:
+            del self._by_length[old][key]
+            if not self._by_length[old]:
+                del self._by_length[old]
+        if new > self._longest or self._longest not in self._by_length:
+            self._longest = new

@@ -1,0 +1,164 @@
+"""The receiving end of a chain."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Self, TypeVar
+
+import trio
+from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection, wait_task_rescheduled
+
+from .._base.checks import check_count
+from .._base.nothing import NOTHING
+from .._base.raising import raise_as_is
+from .end import End
+from .errors import yield_before_raising
+from .state import Chain
+from .statistics import ChainStatistics
+from .threads import ThreadReceiveChain
+from .waiters import Waiter
+
+T = TypeVar("T", covariant=True)
+Item = TypeVar("Item")
+
+
+def _receive_method(
+    iterating: bool,
+) -> Callable[["Receiver[Item]"], Coroutine[Any, Any, Item]]:
+    """Build ``receive`` or ``__anext__``. If one awaited the other, it would be a third slower."""
+
+    @enable_ki_protection
+    async def receive(self: "Receiver[Item]") -> Item:
+        """Receive one item. If the call is cancelled, it took nothing.
+
+        Raises:
+            trio.EndOfChannel: Every sender has closed, and the buffer is empty.
+            SenderFailed: The same, but a sender failed.
+            ChainAborted: The chain has overflowed and its policy is `Abort`.
+            trio.ClosedResourceError: This end is closed.
+        """
+        await checkpoint_if_cancelled()
+        chain = self._chain
+        buffer = chain.buffer
+        item: Item
+        if buffer and chain.quick and not self._closed:
+            item = buffer.popleft()
+            chain.delivered += 1
+        else:
+            try:
+                if self._closed:
+                    raise self._closed_error()
+                item = chain.take()
+                if item is NOTHING:
+                    return await self._wait()
+            except Exception as error:
+                await yield_before_raising(error)
+                explained = self._explain(error)
+                if iterating and isinstance(explained, trio.EndOfChannel):
+                    raise StopAsyncIteration from None
+                raise_as_is(explained)
+        # Turn.spend, inlined: the call would cost a fifth of the whole receive.
+        turn = self._turn
+        now = turn.now
+        turn.calls = calls = turn.calls + 1
+        if calls >= self._yield_every or now() > turn.deadline:
+            await self._end_turn()
+        return item
+
+    return receive
+
+
+class Receiver(End[T], trio.abc.ReceiveChannel[T]):
+    """The verbs that a `ReceiveChain` and a `Run` share."""
+
+    __slots__ = ()
+
+    def __init__(self, chain: Chain[Any]) -> None:
+        super().__init__(chain)
+        chain.open_receivers += 1
+
+    receive = _receive_method(iterating=False)
+    __anext__ = _receive_method(iterating=True)
+
+    async def _wait(self) -> T:
+        waiter = Waiter(self)
+        self._chain.enqueue_receiver(waiter)
+        item: T = await wait_task_rescheduled(waiter.abort)
+        self._turn.restart()
+        return item
+
+    def _explain(self, error: Exception) -> BaseException:
+        """What the caller gets for an error from the chain."""
+        return error
+
+    def _poll(self) -> T:
+        """Return the next item or NOTHING, or raise what `receive` would."""
+        chain = self._chain
+        item: T
+        if chain.quick and chain.buffer and not self._closed:
+            item = chain.buffer.popleft()
+            chain.delivered += 1
+            return item
+        try:
+            if self._closed:
+                raise self._closed_error()
+            item = chain.take()
+        except Exception as error:
+            raise_as_is(self._explain(error))
+        return item
+
+    @enable_ki_protection
+    def receive_nowait(self) -> T:
+        """Like `receive`, but raise `trio.WouldBlock` rather than wait."""
+        item = self._poll()
+        if item is NOTHING:
+            raise trio.WouldBlock(f"{self._chain} is empty")
+        return item
+
+    @enable_ki_protection
+    async def receive_many(self, max_items: int) -> list[T]:
+        """Wait for one item, and return it with what else is buffered, up to ``max_items``.
+
+        If the call is cancelled, it took nothing. It raises what `receive` does.
+        """
+        check_count("max_items", max_items)
+        items = [await self.receive()]
+        if not self._closed:
+            self._chain.take_more(items, max_items - 1)
+        return items
+
+    @enable_ki_protection
+    def close(self) -> None:
+        """Close this end. If it is the last one, what is buffered is dropped as "closed"."""
+        if self._closed:
+            return
+        chain = self._chain
+        self._mark_closed()
+        chain.notify_listeners()
+        chain.open_receivers -= 1
+        if not chain.open_receivers:
+            chain.discard_all("closed")
+
+    def _dequeue(self, waiter: Waiter) -> None:
+        del self._chain.receivers[waiter]
+
+
+class ReceiveChain(Receiver[T]):
+    """The receiving end of a chain, made by `open_chain`.
+
+    ``async for`` takes its items until it ends. ``with`` and ``async with`` close it.
+    """
+
+    __slots__ = ()
+
+    @enable_ki_protection
+    def clone(self) -> Self:
+        """Make another receive end. Each item goes to just one of them."""
+        self._check_open()
+        return type(self)(self._chain)
+
+    def clone_for_thread(self) -> ThreadReceiveChain[T]:
+        """Make a receive end for use in another thread. Call this in trio."""
+        return ThreadReceiveChain(self)
+
+    def statistics(self) -> ChainStatistics:
+        """Describe the whole chain."""
+        return self._chain.statistics()

@@ -1,0 +1,404 @@
+"""The buffer and the waiters that all ends of one chain share.
+
+Invariants, whenever control is outside this class:
+
+- If a receiver waits, the buffer is empty.
+- If a sender waits, something is in its way: the capacity, a quota or the gate.
+- ``room`` and ``quick`` let an end use the deque directly. Clearing them is always safe,
+  whatever makes a shortcut wrong must clear it, and the long way round sets it again.
+
+User code (``on_drop``, the gate's callbacks) runs only when the counts are consistent.
+"""
+
+import math
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import trio
+from outcome import Error, Value
+
+from .._base.nothing import NOTHING
+from .._base.raising import raise_first
+from .errors import ChainAborted, SenderFailed
+from .hooks import Gate, Listener, Loan
+from .options import ChainOptions, DropReason
+from .overflow import BLOCK, Overflow
+from .statistics import ChainStatistics
+from .waiters import Rota, Waiter
+
+T = TypeVar("T")
+
+
+@trio.lowlevel.disable_ki_protection
+def call_interruptibly(fn: Callable[..., T], *args: object) -> T:
+    return fn(*args)
+
+
+class Chain(Generic[T]):
+    """A first-in, first-out chain. `LabelledChain` overrides the storage methods."""
+
+    __slots__ = (
+        "aborted",
+        "buffer",
+        "capacity",
+        "delivered",
+        "dropped",
+        "expiry_rota",
+        "failure",
+        "failure_reported",
+        "gate",
+        "listeners",
+        "next_expiry",
+        "open_receivers",
+        "open_senders",
+        "options",
+        "peak",
+        "plain",
+        "quick",
+        "receivers",
+        "redirected",
+        "refusing",
+        "rejected",
+        "room",
+        "sealed",
+        "send_loan",
+        "senders",
+        "sends_queued",
+        "stall_rota",
+        "take_loan",
+    )  # fmt: skip
+
+    def __init__(self, options: ChainOptions) -> None:
+        for redirect in options.redirects:
+            redirect.to._adopt()
+        self.options = options
+        self.capacity = options.capacity
+        self.plain = True  # the buffer is a deque of bare items
+        self.buffer: Any = deque()
+        self.room: float = 0  # an end may append while the buffer is shorter than this
+        self.quick = False  # an end may pop
+        self.senders: OrderedDict[Waiter, None] = OrderedDict()
+        self.receivers: OrderedDict[Waiter, None] = OrderedDict()
+        self.listeners: dict[Listener, None] = {}
+        self.gate: Gate | None = None
+        self.send_loan: Loan | None = None
+        self.take_loan: Loan | None = None
+        self.stall_rota = Rota()
+        self.expiry_rota = Rota()
+        self.next_expiry = math.inf  # no buffered item expires before this
+        self.open_senders = self.open_receivers = 0
+        self.sealed = False  # nothing more will come
+        self.refusing = False  # sends raise
+        self.aborted = False
+        self.failure: BaseException | None = None
+        self.failure_reported = False
+        self.peak: float = 0
+        self.delivered = self.dropped = self.rejected = self.redirected = self.sends_queued = 0
+
+    def __str__(self) -> str:
+        name = self.options.name
+        return "the chain" if name is None else f"chain {name!r}"
+
+    # Storage
+
+    @property
+    def used(self) -> float:
+        return len(self.buffer)
+
+    def label(self, item: T) -> Any:
+        """Run the user's key and weight functions on ``item``, changing nothing."""
+        return None
+
+    def obstacle(self, label: Any) -> Overflow | None:
+        """The policy that applies if a new item can't be buffered now."""
+        return None if len(self.buffer) < self.capacity else self.options.overflow
+
+    def push(self, item: T, label: Any) -> None:
+        buffer = self.buffer
+        buffer.append(item)
+        if len(buffer) > self.peak:
+            self.peak = len(buffer)
+
+    def pop(self) -> T:
+        item: T = self.buffer.popleft()
+        return item
+
+    def displace(self, item: T, label: Any) -> list[T]:
+        """Buffer ``item`` at the cost of older ones, and return what lost its place."""
+        self.buffer.append(item)
+        return [self.buffer.popleft()]
+
+    def expire(self) -> None:
+        """Drop the items that have been buffered for too long."""
+
+    def enqueue_sender(self, waiter: Waiter) -> None:
+        self.senders[waiter] = None
+        self.sends_queued += 1
+        self.quick = False
+        if self.listeners and not self.capacity:
+            self.notify_listeners()
+
+    def dequeue_sender(self, waiter: Waiter) -> None:
+        del self.senders[waiter]
+
+    def _sender_with_room(self) -> Waiter | None:
+        return next(iter(self.senders)) if len(self.buffer) < self.capacity else None
+
+    # Sending
+
+    def offer(self, item: T, label: Any, paced: bool = True) -> Overflow | None:
+        """Hand over or buffer ``item`` and return None, or return the policy in its way."""
+        if self.send_loan is not None:
+            self.send_loan.recall()
+        if self.refusing:
+            raise self.refusal()
+        gate = self.gate
+        if gate is not None and paced and not gate.is_open:
+            return BLOCK
+        if self.receivers:
+            self.delivered += 1
+            self.receivers.popitem(False)[0].wake(Value(item))
+        elif self.listeners and (listener := self._hungry_listener()):
+            self.delivered += 1
+            listener.hand(item)
+        else:
+            if (policy := self.obstacle(label)) is not None:
+                return policy
+            self.push(item, label)
+            if self.listeners:
+                self.notify_listeners()
+            elif self.plain and gate is None:
+                # Stopping at the peak spares the shortcut from tracking it.
+                self.room = self.peak if self.peak < self.capacity else self.capacity
+        if gate is not None:
+            gate.moved(True)
+        return None
+
+    def offer_slice(self, items: Sequence[T], start: int, most: int) -> int:
+        """Buffer a run of ``items`` at once if the shortcut is open. Say how many."""
+        if not self.room:
+            return 0
+        buffer = self.buffer
+        run = items[start : start + int(max(0, min(most, self.capacity - len(buffer))))]
+        buffer.extend(run)
+        self.peak = max(self.peak, len(buffer))
+        return len(run)
+
+    def foresee(self, label: Any) -> Overflow | None:
+        """What an unpaced `offer` would return."""
+        if self.receivers or any(listener.wants_item() for listener in self.listeners):
+            return None
+        return self.obstacle(label)
+
+    # Receiving
+
+    def take(self) -> T:
+        """Return the next item or NOTHING, or raise the chain's ending."""
+        if self.take_loan is not None:
+            self.take_loan.recall()
+        if not self.plain:
+            self.expire()
+        item: T
+        if self.buffer:
+            item = self.pop()
+            self.delivered += 1
+            if self.senders or self.gate is not None:
+                self.settle()
+            else:
+                self.quick = self.plain
+            return item
+        while self.senders and not self.capacity:
+            waiter = next(iter(self.senders))
+            self.dequeue_sender(waiter)
+            waiter.wake(Value(None))
+            item = waiter.item
+            if item is not NOTHING:  # else it only wanted to know of a receiver
+                self.delivered += 1
+                return item
+        if self.sealed:
+            raise self.ending()
+        return NOTHING  # type: ignore[no-any-return]
+
+    def take_more(self, items: list[T], most: int) -> None:
+        """Add up to ``most`` buffered items to ``items``. Follows a `take` or a hand-off."""
+        self.recall_loans()
+        if self.next_expiry < math.inf and self.next_expiry <= trio.current_time():
+            return  # dropping them could raise, and the caller already holds an item
+        buffer = self.buffer
+        count = min(most, len(buffer))
+        if self.plain and count == len(buffer):
+            items += buffer
+            buffer.clear()
+        else:
+            pop = buffer.popleft if self.plain else self.pop
+            items += [pop() for _ in range(count)]
+        self.delivered += count
+        if self.senders or self.gate is not None:
+            self.settle()
+
+    def enqueue_receiver(self, waiter: Waiter) -> None:
+        self.receivers[waiter] = None
+        self.room = 0
+
+    def listen(self, listener: Listener) -> None:
+        """Register after a `take` that found nothing."""
+        self.listeners[listener] = None
+        self.room = 0
+
+    def notify_listeners(self) -> None:
+        listeners, self.listeners = self.listeners, {}
+        for listener in listeners:
+            listener.notify()
+
+    def _hungry_listener(self) -> Listener | None:
+        for listener in self.listeners:
+            if listener.wants_item():
+                self.listeners[listener] = self.listeners.pop(listener)  # to the back
+                return listener
+        return None
+
+    # Changes other than a send or a receive
+
+    def settle(self) -> None:
+        """Restore the invariants after room or items have appeared."""
+        sent = False
+        while True:
+            gate = self.gate
+            if gate is not None:
+                gate.moved(sent)
+            sent = False
+            if self.receivers and self.buffer:
+                self.delivered += 1
+                self.receivers.popitem(False)[0].wake(Value(self.pop()))
+            elif self.listeners and self.buffer:
+                if listener := self._hungry_listener():
+                    self.delivered += 1
+                    listener.hand(self.pop())
+                else:
+                    self.notify_listeners()
+            elif self.senders and (gate is None or gate.is_open):
+                if (waiter := self._sender_with_room()) is None:
+                    return
+                sent = self._admit(waiter)
+            else:
+                return
+
+    def _admit(self, waiter: Waiter) -> bool:
+        self.dequeue_sender(waiter)
+        sending = waiter.item is not NOTHING  # else it only wanted to know of room
+        try:
+            if sending:
+                self.push(waiter.item, waiter.label)
+        except Exception as error:  # its priority can't be compared: the sender's problem
+            waiter.wake(Error(error))
+            return False
+        waiter.wake(Value(None))
+        return sending
+
+    def recall_loans(self) -> None:
+        if self.send_loan is not None:
+            self.send_loan.recall()
+        if self.take_loan is not None:
+            self.take_loan.recall()
+
+    def close_shortcuts(self) -> None:
+        self.recall_loans()
+        self.room = 0
+        self.quick = False
+
+    def drop(self, items: Sequence[T], reason: DropReason) -> None:
+        """Account for items that have left the buffer, or never entered it."""
+        self.dropped += len(items)
+        self.settle()
+        on_drop = self.options.on_drop
+        if on_drop is None:
+            return
+        errors = []
+        for item in items:
+            try:
+                call_interruptibly(on_drop, item, reason)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise_first(errors)
+
+    # Shutting down
+
+    def seal(self) -> None:
+        """The senders are done."""
+        if self.sealed:
+            return
+        self._refuse_senders()
+        self.sealed = True
+        while self.receivers:
+            self.receivers.popitem(False)[0].wake(Error(self.ending()))
+        self.notify_listeners()
+        for redirect in self.options.redirects:
+            redirect.to._disown(self.failure)
+
+    def discard_all(self, reason: DropReason) -> None:
+        """Nothing will be received any more."""
+        self._refuse_senders()
+        self.drop([self.pop() for _ in range(len(self.buffer))], reason)
+
+    def abort(self) -> None:
+        self.aborted = True
+        self.failure = self.refusal()
+        self.seal()
+        self.discard_all("aborted")
+
+    def _refuse_senders(self) -> None:
+        self.close_shortcuts()
+        self.refusing = True
+        for waiter in list(self.senders):
+            self.dequeue_sender(waiter)
+            waiter.wake(Error(self.refusal()))
+
+    def refusal(self) -> Exception:
+        if self.aborted:
+            return ChainAborted(f"{self} overflowed, and its policy is to abort")
+        return trio.BrokenResourceError(f"{self} has no receiver left")
+
+    def ending(self) -> Exception:
+        if self.aborted:
+            return self.refusal()
+        if self.failure is None:
+            return trio.EndOfChannel(f"{self} has ended")
+        self.failure_reported = True
+        error = SenderFailed(f"a sender on {self} failed with {type(self.failure).__name__}")
+        error.__cause__ = self.failure
+        return error
+
+    # Reporting
+
+    @property
+    def fill(self) -> float:
+        if self.capacity:
+            return min(1.0, self.used / self.capacity)
+        return 1.0 if self.senders or self.buffer else 0.0
+
+    @property
+    def offered(self) -> int:
+        return self.delivered + len(self.buffer) + self.dropped + self.rejected + self.redirected
+
+    def statistics(self) -> ChainStatistics:
+        self.recall_loans()
+        return ChainStatistics(
+            name=self.options.name,
+            fill=self.fill,
+            current_buffer_used=self.used,
+            peak_buffer_used=self.peak,
+            max_buffer_size=self.capacity,
+            open_send_channels=self.open_senders,
+            open_receive_channels=self.open_receivers,
+            tasks_waiting_send=len(self.senders),
+            tasks_waiting_receive=len(self.receivers)
+            + sum(listener.wants_item() for listener in self.listeners),
+            offered=self.offered,
+            delivered=self.delivered,
+            held=len(self.buffer),
+            dropped=self.dropped,
+            rejected=self.rejected,
+            redirected=self.redirected,
+        )

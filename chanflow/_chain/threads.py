@@ -1,0 +1,185 @@
+"""Ends for plain threads.
+
+A call that the loan can't serve runs as the ordinary call in trio's thread, so policies,
+``on_drop`` and key functions always run there.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import trio
+
+from .._base.checks import check_count, check_delay
+from .._base.nothing import NOTHING
+from .lending import SideLoan, lend_send_side, lend_take_side
+from .state import Chain
+from .statistics import ChainStatistics
+
+if TYPE_CHECKING:
+    from .receive import ReceiveChain
+    from .send import SendChain
+
+R = TypeVar("R")
+T_co = TypeVar("T_co", covariant=True)
+T_contra = TypeVar("T_contra", contravariant=True)
+EndType = TypeVar("EndType", "SendChain[Any]", "ReceiveChain[Any]")
+
+
+class _ThreadEnd(Generic[EndType]):
+    _lend: Callable[[Chain[Any]], SideLoan | None]
+
+    def __init__(self, original: EndType) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        self._trio_thread = threading.get_ident()
+        self._end: EndType = original.clone()
+        self._loan: SideLoan | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self._end!r}>"
+
+    def _call(self, fn: Callable[..., R], *args: object) -> R:
+        if threading.get_ident() == self._trio_thread:
+            return fn(*args)
+        try:
+            return trio.from_thread.run_sync(fn, *args, trio_token=self._token)
+        except trio.RunFinishedError as error:
+            raise self._run_ended() from error
+
+    def _block(self, fn: Callable[..., Awaitable[R]], args: list[Any], timeout: float | None) -> R:
+        async def call() -> R:
+            with trio.move_on_after(math.inf if timeout is None else timeout):
+                result = await fn(*args)
+                self._loan = None if self._end._closed else self._lend(self._end._chain)
+                return result
+            raise trio.TooSlowError(f"waited {timeout} s on {self._end._chain}")
+
+        if timeout is not None:
+            check_delay("timeout", timeout)
+            timeout = max(timeout, 1e-3)  # an expired scope would cancel before trying
+        token = None if _started_by_trio() else self._token
+        try:
+            return trio.from_thread.run(call, trio_token=token)
+        except (trio.RunFinishedError, trio.Cancelled) as error:
+            if token is None:
+                raise  # the cancellation of the task that waits for this thread
+            raise self._run_ended() from error
+
+    def _run_ended(self) -> Exception:
+        return trio.BrokenResourceError(f"the trio run that owns {self._end._chain} has ended")
+
+    def clone(self) -> Self:
+        """Make another end like this one."""
+        return self._call(type(self), self._end)
+
+    def statistics(self) -> ChainStatistics:
+        """Describe the whole chain."""
+        return self._call(self._end.statistics)
+
+    def close(self) -> None:
+        """Close this end. This may be called in any thread, trio's included."""
+        self._leave(None)
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._loan = None
+        if threading.get_ident() == self._trio_thread:
+            self._end._leave(error)
+            return
+        with suppress(trio.RunFinishedError):
+            trio.from_thread.run_sync(self._end._leave, error, trio_token=self._token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._leave(exc_value)
+
+
+def _started_by_trio() -> bool:
+    """If so, a call can run in the task that waits for this thread, and be cancelled with it."""
+    try:
+        trio.from_thread.check_cancelled()
+    except RuntimeError:
+        return False
+    return True
+
+
+class ThreadSendChain(_ThreadEnd["SendChain[Any]"], Generic[T_contra]):
+    """A send end for plain threads, made by `SendChain.clone_for_thread`.
+
+    Its calls raise what a `SendChain`'s do, `trio.TooSlowError` after ``timeout`` seconds,
+    and `trio.BrokenResourceError` once trio's run has ended.
+    """
+
+    _lend = staticmethod(lend_send_side)
+
+    def send(self, value: T_contra, *, timeout: float | None = None) -> None:
+        """Send one item. If the call times out, the item was not sent."""
+        loan = self._loan
+        if loan is None or not loan.append(value):
+            self._block(self._end.send, [value], timeout)
+
+    def send_nowait(self, value: T_contra) -> None:
+        """Like `send`, but the overflow policy applies at once."""
+        loan = self._loan
+        if loan is None or not loan.append(value):
+            self._call(self._end.send_nowait, value)
+
+    def send_many(self, items: Iterable[T_contra], *, timeout: float | None = None) -> None:
+        """Send each of ``items``, waiting up to ``timeout`` for each."""
+        for item in items:
+            self.send(item, timeout=timeout)
+
+    def resize(self, capacity: float) -> None:
+        """Change the chain's capacity."""
+        self._call(self._end.resize, capacity)
+
+    def fail(self, error: BaseException) -> None:
+        """Close this end, so that receivers finish with `SenderFailed`."""
+        self._call(self._end.fail, error)
+
+
+class ThreadReceiveChain(_ThreadEnd["ReceiveChain[Any]"], Generic[T_co]):
+    """A receive end for plain threads, made by `ReceiveChain.clone_for_thread`.
+
+    Its calls raise what a `ReceiveChain`'s do, `trio.TooSlowError` after ``timeout``
+    seconds, and `trio.BrokenResourceError` once trio's run has ended.
+    """
+
+    _lend = staticmethod(lend_take_side)
+
+    def receive(self, *, timeout: float | None = None) -> T_co:
+        """Receive one item. If the call times out, it took nothing."""
+        loan = self._loan
+        item: T_co = NOTHING if loan is None else loan.pop()
+        return self._block(self._end.receive, [], timeout) if item is NOTHING else item
+
+    def receive_nowait(self) -> T_co:
+        """Like `receive`, but raise `trio.WouldBlock` rather than wait."""
+        loan = self._loan
+        item: T_co = NOTHING if loan is None else loan.pop()
+        return self._call(self._end.receive_nowait) if item is NOTHING else item
+
+    def receive_many(self, max_items: int, *, timeout: float | None = None) -> list[T_co]:
+        """Wait for one item, and return it with what else is buffered, up to ``max_items``."""
+        check_count("max_items", max_items)
+        return self._block(self._end.receive_many, [max_items], timeout)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T_co:
+        try:
+            return self.receive()
+        except trio.EndOfChannel:
+            raise StopIteration from None

@@ -1,0 +1,203 @@
+"""A chain as the manual describes it, written for clarity and not for speed."""
+
+import math
+from collections import Counter, namedtuple
+
+import trio
+
+import chanflow as cf
+
+Item = namedtuple("Item", "serial key weight")
+Waiting = namedtuple("Waiting", "call end item since")
+
+
+class Refused(Exception):
+    def __init__(self, kind):
+        self.kind = kind
+
+
+class Model:
+    def __init__(self, capacity, policy, limit, order, max_age, weighed):
+        self.capacity, self.policy, self.limit = capacity, policy, limit
+        self.order, self.max_age, self.weighed = order, max_age, weighed
+        self.now = 0
+        self.buffer = []
+        self.entered = {}
+        self.key_turns = []  # under RoundRobin
+        self.served_in_turn = 0
+        self.senders, self.receivers = [], []
+        self.open = {"tx": {0}, "rx": {0}}
+        self.failed = self.aborted = False
+        self.counts = Counter()
+        self.peak = 0
+        self.drops, self.spilled = [], []
+        self.results = {}  # by call: an item, None, or an exception class
+
+    def weight(self, items):
+        return sum(item.weight if self.weighed else 1 for item in items)
+
+    def peers(self, item):
+        return [other for other in self.buffer if other.key == item.key]
+
+    def over_quota(self, item):
+        return self.limit is not None and len(self.peers(item)) >= self.limit.count
+
+    def fits(self, item):
+        if not self.buffer:
+            return self.capacity > 0
+        return self.weight([*self.buffer, item]) <= self.capacity
+
+    def obstacle(self, item):
+        if self.over_quota(item):
+            used = self.weight(self.buffer)
+            swapped = used - self.weight(self.peers(item)[:1]) + self.weight([item])
+            in_vain = swapped > max(used, self.capacity) and len(self.buffer) > 1
+            if isinstance(self.limit.overflow, cf.DropOldest) and in_vain:
+                return self.policy
+            return self.limit.overflow
+        queue_ahead = any(not self.over_quota(sender.item) for sender in self.senders)
+        return None if self.fits(item) and not queue_ahead else self.policy
+
+    def push(self, item):
+        self.buffer.append(item)
+        self.entered[item] = self.now
+        if item.key not in self.key_turns:
+            self.key_turns.append(item.key)
+
+    def remove(self, item):
+        self.buffer.remove(item)
+        if not self.peers(item):
+            if self.key_turns[0] == item.key:
+                self.served_in_turn = 0
+            self.key_turns.remove(item.key)
+        return item
+
+    def pop(self):
+        if isinstance(self.order, cf.Priority):
+            return self.remove(min(self.buffer, key=lambda item: item.key))
+        if isinstance(self.order, cf.Fifo):
+            return self.remove(self.buffer[0])
+        self.served_in_turn += 1
+        item = self.remove(next(item for item in self.buffer if item.key == self.key_turns[0]))
+        if self.served_in_turn == self.order.budget:
+            self.served_in_turn = 0
+            self.key_turns.append(self.key_turns.pop(0))
+        return item
+
+    def victims(self):
+        """The items that DropOldest may evict."""
+        if isinstance(self.order, cf.Fifo):
+            return self.buffer[:1]
+        if isinstance(self.order, cf.Priority):
+            return [max(self.buffer, key=lambda item: item.key)]
+        longest = max(len(self.peers(item)) for item in self.buffer)
+        return [self.peers(item)[0] for item in self.buffer if len(self.peers(item)) == longest]
+
+    def drop(self, item, reason):
+        self.counts["dropped"] += 1
+        self.drops.append((item, reason))
+
+    def expire(self):
+        for item in list(self.buffer):
+            if self.now - self.entered[item] >= (self.max_age or math.inf):
+                self.drop(self.remove(item), "expired")
+
+    def admit(self):
+        self.peak = max(self.peak, self.weight(self.buffer))
+        sender = next((each for each in self.senders if not self.over_quota(each.item)), None)
+        if sender is not None and self.fits(sender.item):
+            self.senders.remove(sender)
+            self.push(sender.item)
+            self.results[sender.call] = None
+            self.admit()
+
+    def offer(self, end, item):
+        """Return the policy in the way, or None once the item is in."""
+        if end not in self.open["tx"]:
+            raise Refused(trio.ClosedResourceError)
+        self.expire()
+        if self.aborted or not self.open["rx"]:
+            raise Refused(cf.ChainAborted if self.aborted else trio.BrokenResourceError)
+        if self.receivers:
+            self.counts["delivered"] += 1
+            self.results[self.receivers.pop(0).call] = item
+        elif policy := self.obstacle(item):
+            return policy
+        else:
+            self.push(item)
+            self.admit()
+        return None
+
+    def react(self, item, policy, really_dropped):
+        if isinstance(policy, cf.Block):
+            raise Refused(trio.WouldBlock)
+        if isinstance(policy, cf.Redirect):
+            self.counts["redirected"] += 1
+            self.spilled.append(item)
+        elif isinstance(policy, cf.Reject | cf.Abort):
+            self.counts["rejected"] += 1
+            if isinstance(policy, cf.Abort):
+                self.aborted = True
+                self.discard_all("aborted", cf.ChainAborted)
+            raise Refused(cf.ChainAborted if self.aborted else cf.ChainFull)
+        elif isinstance(policy, cf.DropNewest) or not (self.buffer or self.capacity):
+            self.drop(item, "overflow")
+        else:
+            self.displace(item, really_dropped)
+
+    def displace(self, item, really_dropped):
+        bound = max(self.capacity, self.weight(self.buffer))
+        over_quota = self.over_quota(item)
+        self.push(item)
+        if over_quota:
+            self.drop(self.remove(self.peers(item)[0]), "overflow")
+        while self.weight(self.buffer) > bound and len(self.buffer) > 1:
+            victim, _ = really_dropped[len(self.drops)]  # ties are the chain's to break
+            assert victim in self.victims()
+            self.drop(self.remove(victim), "overflow")
+        self.admit()
+
+    def take(self, end):
+        if end not in self.open["rx"]:
+            raise Refused(trio.ClosedResourceError)
+        self.expire()
+        if self.buffer:
+            item = self.pop()
+        elif self.senders:
+            sender = self.senders.pop(0)
+            item, self.results[sender.call] = sender.item, None
+        else:
+            raise Refused(self.ending() or trio.WouldBlock)
+        self.counts["delivered"] += 1
+        self.admit()
+        return item
+
+    def ending(self):
+        if self.aborted:
+            return cf.ChainAborted
+        if not self.open["tx"]:
+            return cf.SenderFailed if self.failed else trio.EndOfChannel
+        return None
+
+    def wake(self, waiters, kind, end=None):
+        for waiter in [each for each in waiters if end in (None, each.end)]:
+            waiters.remove(waiter)
+            self.results[waiter.call] = kind
+
+    def discard_all(self, reason, kind):
+        self.wake(self.senders, kind)
+        self.wake(self.receivers, kind)
+        while self.buffer:
+            self.drop(self.pop(), reason)
+
+    def close(self, side, end, failing=False):
+        if end not in self.open[side]:
+            return
+        self.open[side].remove(end)
+        self.failed |= failing
+        self.wake(self.senders if side == "tx" else self.receivers, trio.ClosedResourceError, end)
+        if not self.open["rx"]:
+            self.discard_all("closed", trio.BrokenResourceError)
+        elif self.ending():
+            self.wake(self.receivers, self.ending())
+        self.admit()

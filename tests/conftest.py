@@ -1,0 +1,15 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=150, derandomize=True, **_common)
+settings.register_profile("long", max_examples=5000, **_common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--soak-messages", type=int, default=100_000, help="how many messages the soak sends"
+    )
+    parser.addoption("--soak-seed", type=int, default=0, help="the soak's first seed")
