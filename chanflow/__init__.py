@@ -9,12 +9,16 @@ from ._chain.receive import ReceiveChain
 from ._chain.send import SendChain
 from ._chain.statistics import ChainStatistics
 from ._chain.threads import ThreadReceiveChain, ThreadSendChain
+from ._select.cases import Case, receiving, sending
+from ._select.once import select, select_nowait
+from ._select.selector import Selector
 
 __all__ = [
     "Abort",
     "Block",
     "Broadcast",
     "BroadcastStatistics",
+    "Case",
     "ChainAborted",
     "ChainFull",
     "ChainStatistics",
@@ -29,9 +33,14 @@ __all__ = [
     "Redirect",
     "Reject",
     "RoundRobin",
+    "Selector",
     "SendChain",
     "SenderFailed",
     "ThreadReceiveChain",
     "ThreadSendChain",
     "open_chain",
+    "receiving",
+    "select",
+    "select_nowait",
+    "sending",
 ]

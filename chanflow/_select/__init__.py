@@ -1,0 +1,1 @@
+"""Waiting on several chains at once."""

@@ -1,0 +1,133 @@
+"""The alternatives that `select` chooses between."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, overload
+
+from .._base.checks import check_sync_callable
+from .._base.nothing import NOTHING
+from .._chain.end import End
+from .._chain.receive import Receiver
+from .._chain.send import SendChain
+from .._chain.state import call_interruptibly
+from .._chain.waiters import Waiter
+
+T = TypeVar("T")
+R = TypeVar("R")
+S = TypeVar("S")
+R_co = TypeVar("R_co", covariant=True)
+
+
+def check_end(option: str, end: object, kind: type[object], kind_name: str) -> None:
+    if not isinstance(end, kind):
+        raise TypeError(
+            f"{option} must be a {kind_name} from open_chain(), got {type(end).__name__}; "
+            "other channels can't be selected on, but merge() takes one through source()"
+        )
+
+
+class Case(ABC, Generic[R_co]):
+    """One alternative for `select`, made by `receiving` or `sending`. It can be reused."""
+
+    __slots__ = ("_end", "_on_end", "_then")
+
+    _end: End[Any]
+    _then: Callable[..., Any] | None
+    _on_end: Callable[[], Any] | None
+
+    @abstractmethod
+    def _try(self) -> tuple[Any, Any]:
+        """Make it happen if it is ready. Return its value or NOTHING, and its label."""
+
+    @abstractmethod
+    def _enqueue(self, waiter: Waiter) -> None: ...
+
+    @abstractmethod
+    def _result(self, value: Any) -> R_co: ...
+
+
+class _Receiving(Case[Any]):
+    __slots__ = ()
+    _end: Receiver[Any]
+
+    def _try(self) -> tuple[Any, Any]:
+        return self._end._poll(), None
+
+    def _enqueue(self, waiter: Waiter) -> None:
+        self._end._chain.enqueue_receiver(waiter)
+
+    def _result(self, value: Any) -> Any:
+        return value if self._then is None else call_interruptibly(self._then, value)
+
+
+class _Sending(Case[Any]):
+    __slots__ = ("_item",)
+    _item: Any
+
+    def _try(self) -> tuple[Any, Any]:
+        self._end._check_open()
+        chain = self._end._chain
+        label = chain.label(self._item)
+        return None if chain.offer(self._item, label) is None else NOTHING, label
+
+    def _enqueue(self, waiter: Waiter) -> None:
+        waiter.item = self._item
+        self._end._chain.enqueue_sender(waiter)
+
+    def _result(self, value: Any) -> Any:
+        return None if self._then is None else call_interruptibly(self._then)
+
+
+def _build(case: Case[Any], end: End[Any], then: Any, on_end: Any) -> Case[Any]:
+    # Cases are made on every pass of a loop, so the thorough check is for bad ones only.
+    if then is not None and not callable(then):
+        check_sync_callable("then", then)
+    if on_end is not None and not callable(on_end):
+        check_sync_callable("on_end", on_end)
+    case._end = end
+    case._then = then
+    case._on_end = on_end
+    return case
+
+
+@overload
+def receiving(rx: Receiver[T], then: None = None, on_end: None = None) -> Case[T]: ...
+@overload
+def receiving(rx: Receiver[T], then: Callable[[T], R], on_end: None = None) -> Case[R]: ...
+@overload
+def receiving(rx: Receiver[T], then: None = None, *, on_end: Callable[[], S]) -> Case[T | S]: ...
+@overload
+def receiving(rx: Receiver[T], then: Callable[[T], R], on_end: Callable[[], S]) -> Case[R | S]: ...
+def receiving(
+    rx: Receiver[Any],
+    then: Callable[[Any], Any] | None = None,
+    on_end: Callable[[], Any] | None = None,
+) -> Case[Any]:
+    """A case that receives one item.
+
+    Args:
+        rx: The end to receive from.
+        then: `select` returns ``then(item)``; by default, the item.
+        on_end: If the chain has ended, `select` may return ``on_end()``. Without it, an
+            ended chain is skipped.
+    """
+    check_end("rx", rx, Receiver, "ReceiveChain")
+    return _build(_Receiving(), rx, then, on_end)
+
+
+@overload
+def sending(tx: SendChain[T], item: T, then: None = None) -> Case[None]: ...
+@overload
+def sending(tx: SendChain[T], item: T, then: Callable[[], R]) -> Case[R]: ...
+def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) -> Case[Any]:
+    """A case that sends one item. It waits for room, and never sets off the overflow policy.
+
+    Args:
+        tx: The end to send on.
+        item: What to send.
+        then: `select` returns ``then()``; by default, None.
+    """
+    check_end("tx", tx, SendChain, "SendChain")
+    case = _Sending()
+    case._item = item
+    return _build(case, tx, then, None)

@@ -1,0 +1,168 @@
+import math
+import random
+
+import pytest
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+import chanflow as cf
+from tests.helpers import Boom, Drops, drain, filled, measuring_memory, notes, start
+
+
+def first(item):
+    return item[0]
+
+
+def identity(item):
+    return item
+
+
+async def test_limits_by_type_and_by_key():
+    limits = [cf.Limit(1, cf.Reject(), only=int), cf.Limit(2, cf.DropOldest(), only=str, key=first)]
+    tx, rx = filled([1, "a1", "b1", "a2", "a3", 2.5], 10, limits=limits)
+    with pytest.raises(cf.ChainFull):
+        await tx.send(2)
+    assert drain(rx) == [1, "b1", "a2", "a3", 2.5]
+
+
+async def test_a_sender_blocked_by_a_quota_holds_nobody_up_and_keeps_its_place(nursery):
+    tx, rx = filled(["a1"], 2, limits=[cf.Limit(1, cf.Block(), key=first)])
+    for item in ("a2", "a3", "b1", "c1"):
+        await start(nursery, tx.send, item)
+    assert tx.statistics().tasks_waiting_send == 3
+    assert drain(rx) == ["a1", "b1", "a2", "c1", "a3"]
+
+
+async def test_a_waiting_sender_meets_a_quotas_policy_when_it_gets_there(nursery):
+    tx, rx = filled(["x", "y"], limits=[cf.Limit(1, cf.Reject(), key=first)])
+    await start(nursery, tx.send, "a1")
+    second = await start(nursery, tx.send, "a2")
+    assert rx.receive_nowait() == "x"
+    await wait_all_tasks_blocked()
+    assert isinstance(second.error, cf.ChainFull)
+
+
+async def test_a_lossy_sender_whose_obstacle_becomes_a_blocking_one_waits(autojump_clock, nursery):
+    limits = [cf.Limit(1, cf.Block(), key=first)]
+    tx, rx = filled(["x", "y"], overflow=cf.DropOldest(after=2), limits=limits)
+    await start(nursery, tx.send, "z")
+    late = await start(nursery, tx.send, "a2")
+    tx.send_nowait("a1")
+    await trio.sleep(5)
+    assert late.waiting
+    assert drain(rx) == ["a1", "z", "a2"]
+
+
+def test_priority_is_stable_and_evicts_the_least_urgent():
+    options = {"order": cf.Priority(first), "on_drop": (drops := Drops())}
+    _tx, rx = filled(["5a", "1a", "5b", "1b", "9a"], 3, overflow=cf.DropOldest(), **options)
+    assert drain(rx) == ["1a", "1b", "5b"]
+    assert [item for item, _ in drops] == ["5a", "9a"]
+
+
+def test_thousands_of_priorities():
+    items = random.Random(1).sample(range(5000), 5000)
+    _tx, rx = filled(items, 3000, overflow=cf.DropOldest(), order=cf.Priority(identity))
+    assert drain(rx) == list(range(3000))
+
+
+def test_round_robin_takes_turns_and_evicts_from_the_longest_key():
+    items = ["b1", "a1", "a2", "a3", "a4", "c1", "b2", "b3"]
+    _tx, rx = filled(items, 7, overflow=cf.DropOldest(), order=cf.RoundRobin(first, budget=2))
+    assert drain(rx) == ["b1", "b2", "a2", "a3", "c1", "b3", "a4"]
+
+
+async def test_stale_items_are_never_delivered(autojump_clock):
+    tx, rx = filled([1], 5, max_age=2, on_drop=(drops := Drops()))
+    await trio.sleep(1)
+    tx.send_nowait(2)
+    await trio.sleep(1)
+    assert await rx.receive_many(5) == [2]
+    assert drops == [(1, "expired")]
+
+
+async def test_a_batch_leaves_out_what_expired_while_it_yielded(mock_clock, nursery):
+    tx, rx = cf.open_chain(5, max_age=1, yield_every=1)
+    call = await start(nursery, rx.receive_many, 5)
+    tx.send_nowait(1)
+    tx.send_nowait(2)
+    mock_clock.jump(1)
+    await wait_all_tasks_blocked()
+    assert call.value == [1]
+
+
+async def test_blocked_senders_wake_at_each_expiry_in_order(autojump_clock, nursery):
+    tx, _rx = filled([0], max_age=2)
+    senders = [await start(nursery, tx.send, item) for item in range(4)]
+    await trio.sleep(20)
+    assert [sender.ended_at for sender in senders] == [2, 4, 6, 8]
+
+
+async def test_weights(nursery):
+    tx, rx = filled(["abc"], 5, weigh=len)
+    heavy = await start(nursery, tx.send, "x" * 9)
+    light = await start(nursery, tx.send, "d")
+    assert heavy.waiting and light.waiting
+    assert rx.receive_nowait() == "abc"
+    stats = rx.statistics()
+    assert (stats.held, stats.current_buffer_used, stats.fill) == (1, 9, 1)
+    assert drain(rx) == ["x" * 9, "d"]
+
+
+@pytest.mark.parametrize("selecting", [False, True])
+async def test_a_cancelled_heavy_sender_lets_the_light_ones_in(selecting, nursery):
+    tx, _rx = filled(["abc"], 5, weigh=len)
+    call = (cf.select, cf.sending(tx, "xxxx")) if selecting else (tx.send, "xxxx")
+    heavy = await start(nursery, *call)
+    light = await start(nursery, tx.send, "d")
+    heavy.scope.cancel()
+    await wait_all_tasks_blocked()
+    assert not light.waiting
+
+
+def crash(item):
+    raise Boom
+
+
+@pytest.mark.parametrize(
+    ("options", "item", "error"),
+    [
+        ({"weigh": identity}, -1, ValueError),
+        ({"weigh": identity}, math.nan, ValueError),
+        ({"weigh": identity}, math.inf, ValueError),
+        ({"weigh": identity}, None, TypeError),
+        ({"order": cf.Priority(identity)}, "a", TypeError),
+        ({"order": cf.Priority(identity)}, math.nan, ValueError),
+        ({"order": cf.RoundRobin(identity)}, [], TypeError),
+        ({"limits": [cf.Limit(5, cf.Block(), key=identity)]}, [], TypeError),
+        ({"limits": [cf.Limit(5, cf.Block(), only=str, key=crash)]}, "a", Boom),
+    ],
+)
+async def test_a_bad_key_or_weight_leaves_the_chain_unchanged(options, item, error):
+    tx, rx = filled([1, 1], overflow=cf.DropOldest(), name="jobs", **options)
+    before = tx.statistics()
+    with pytest.raises(error) as caught:
+        await tx.send(item)
+    assert "'jobs'" in notes(caught.value)
+    assert tx.statistics() == before
+    assert drain(rx) == [1, 1]
+
+
+async def test_a_waiting_senders_bad_priority_is_its_own_error(nursery):
+    tx, rx = filled([1, 2], order=cf.Priority(identity))
+    sender = await start(nursery, tx.send, "a")
+    assert drain(rx) == [1, 2]
+    await wait_all_tasks_blocked()
+    assert isinstance(sender.error, TypeError)
+
+
+@pytest.mark.parametrize("order", [cf.Priority(identity), cf.RoundRobin(identity)])
+async def test_keys_that_have_passed_leave_no_memory(order):
+    limits = [cf.Limit(1, cf.DropOldest(), key=identity)]
+    tx, rx = cf.open_chain(8, cf.DropOldest(), limits=limits, order=order, max_age=60)
+    with measuring_memory() as memory:
+        for item in range(20_000):
+            tx.send_nowait(item)
+            if item % 2:
+                rx.receive_nowait()
+    assert memory.kept < 50_000

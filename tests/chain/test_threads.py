@@ -1,0 +1,179 @@
+import contextlib
+import random
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import trio
+
+import chanflow as cf
+from tests.helpers import Boom, drain, filled
+
+in_thread = trio.to_thread.run_sync
+
+
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+@pytest.mark.parametrize("capacity", [0, 1, 16])
+@pytest.mark.parametrize(
+    ("sending", "receiving"),
+    [("t", "a"), ("a", "t"), ("t", "t"), ("tt", "s"), ("ttaa", "ttas")],
+    ids=str,
+)
+async def test_threads_and_tasks_lose_and_double_nothing(
+    capacity, sending, receiving, frequent_switches
+):
+    """t is a thread, a a task, and s a task behind a selector."""
+    tx, rx = cf.open_chain(capacity)
+    count = 3000 if capacity > 1 else 300
+    received = [[] for _ in receiving]
+    rng = random.Random(capacity)
+
+    def send_in_thread(tx, sender):
+        with tx:
+            for index in range(count):
+                while True:
+                    with contextlib.suppress(trio.TooSlowError):
+                        tx.send((sender, index), timeout=rng.choice([None, 0]))
+                        break
+
+    def receive_in_thread(rx, items):
+        with rx, contextlib.suppress(trio.EndOfChannel):
+            while True:
+                with contextlib.suppress(trio.TooSlowError):
+                    items.append(rx.receive(timeout=rng.choice([None, 0])))
+                if rng.random() < 0.02:
+                    items += rx.receive_many(5)
+
+    async def send(tx, sender):
+        with tx:
+            await tx.send_many([(sender, index) for index in range(count)])
+
+    async def receive(rx, items):
+        items += [item async for item in rx]
+
+    async def receive_by_selector(rx, items):
+        items += [item async for _, item in cf.Selector({0: rx})]
+
+    async with trio.open_nursery() as nursery:
+        with tx, rx:
+            for sender, kind in enumerate(sending):
+                if kind == "t":
+                    nursery.start_soon(in_thread, send_in_thread, tx.clone_for_thread(), sender)
+                else:
+                    nursery.start_soon(send, tx.clone(), sender)
+            for kind, items in zip(receiving, received, strict=True):
+                if kind == "t":
+                    nursery.start_soon(in_thread, receive_in_thread, rx.clone_for_thread(), items)
+                else:
+                    task = receive if kind == "a" else receive_by_selector
+                    nursery.start_soon(task, rx.clone(), items)
+    expected = [(sender, index) for sender in range(len(sending)) for index in range(count)]
+    assert sorted(item for items in received for item in items) == expected
+    for items in received:
+        assert sorted(items, key=lambda item: item[0]) == sorted(items)
+    stats = tx.statistics()
+    assert stats.delivered == stats.offered == len(expected)
+    assert stats.peak_buffer_used <= capacity
+
+
+async def test_the_other_verbs():
+    tx, rx = cf.open_chain(3)
+    with tx, rx:
+        thread_tx, thread_rx = tx.clone_for_thread(), rx.clone_for_thread()
+
+    def use():
+        thread_tx.send_nowait(0)
+        thread_tx.send_many([1])
+        thread_tx.send_nowait(2)
+        with pytest.raises(trio.WouldBlock):
+            thread_tx.send_nowait(3)
+        with pytest.raises(trio.TooSlowError):
+            thread_tx.send(3, timeout=0.01)
+        thread_tx.resize(4)
+        with thread_tx.clone() as clone:
+            clone.send(3, timeout=0)
+        assert [thread_rx.receive_nowait(), thread_rx.receive()] == [0, 1]
+        assert thread_rx.receive_nowait() == 2
+        assert thread_rx.statistics().held == 1
+        thread_tx.close()
+        assert list(thread_rx) == [3]
+
+    await in_thread(use)
+    assert thread_tx.statistics().delivered == 4
+    assert repr(thread_rx).startswith("<ThreadReceiveChain for <ReceiveChain")
+
+
+async def test_failure_crosses_threads():
+    for fail in (lambda tx: tx.fail(Boom()), lambda tx: tx.__exit__(Boom, Boom(), None)):
+        tx, rx = cf.open_chain(1)
+        with tx:
+            await in_thread(fail, tx.clone_for_thread())
+        with pytest.raises(cf.SenderFailed):
+            await in_thread(list, rx.clone_for_thread())
+
+
+async def test_on_drop_runs_in_trios_thread():
+    threads = set()
+    tx, rx = cf.open_chain(
+        2, cf.DropOldest(), on_drop=lambda *_: threads.add(threading.get_ident())
+    )
+    await in_thread(tx.clone_for_thread().send_many, range(10))
+    assert threads == {threading.get_ident()}
+    assert drain(rx) == [8, 9]
+
+
+async def test_options_hold_for_threads():
+    tx, rx = cf.open_chain(5, order=cf.Priority(abs))
+    await in_thread(tx.clone_for_thread().send_many, [3, 1, 2])
+    tx.close()
+    assert await in_thread(rx.clone_for_thread().receive_many, 5) == [1, 2, 3]
+
+
+async def until_a_sender_waits(tx):
+    while not tx.statistics().tasks_waiting_send:
+        await trio.sleep(0.001)
+
+
+@pytest.mark.parametrize("own_end", [False, True])
+async def test_a_blocked_thread_wakes_when_an_end_closes(own_end):
+    tx, rx = filled([0])
+    thread_tx = tx.clone_for_thread()
+    with ThreadPoolExecutor() as threads:
+        future = threads.submit(thread_tx.send, 1)
+        await until_a_sender_waits(tx)
+        (thread_tx if own_end else rx).close()
+        error = await in_thread(future.exception)
+    assert isinstance(error, trio.ClosedResourceError if own_end else trio.BrokenResourceError)
+
+
+async def test_a_thread_that_trio_started_is_cancelled_with_its_task():
+    _tx, rx = cf.open_chain(0)
+    with trio.move_on_after(0.01) as scope:
+        await in_thread(rx.clone_for_thread().receive)
+    assert scope.cancelled_caught
+
+
+def test_a_blocked_thread_wakes_when_the_run_ends():
+    async def main():
+        tx, _rx = filled([0])
+        future = threads.submit(tx.clone_for_thread().send, 1)
+        await until_a_sender_waits(tx)
+        lent = cf.open_chain(9)[0].clone_for_thread()
+        await in_thread(lent.send, 1)
+        return future, lent
+
+    with ThreadPoolExecutor() as threads:
+        future, lent = trio.run(main)
+        assert isinstance(future.exception(), trio.BrokenResourceError)
+        for call in (lambda: lent.send_many([2, 3]), lent.statistics):
+            with pytest.raises(trio.BrokenResourceError, match="has ended"):
+                threads.submit(call).result()
+        threads.submit(lent.close).result()
