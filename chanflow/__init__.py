@@ -9,12 +9,31 @@ from ._chain.receive import ReceiveChain
 from ._chain.send import SendChain
 from ._chain.statistics import ChainStatistics
 from ._chain.threads import ThreadReceiveChain, ThreadSendChain
+from ._control.auto import Auto
+from ._control.consumers import WorkerPool
+from ._control.controller import Controller, open_controller
+from ._control.decisions import Decision
+from ._control.policies.adaptive import Adaptive
+from ._control.policies.pacing import Smooth, Watermarks
+from ._control.policies.protocols import (
+    PacingPolicy,
+    PacingSample,
+    Resize,
+    ScalingPolicy,
+    ScalingSample,
+)
+from ._control.policies.step import StepScaling
 from ._select.cases import Case, receiving, sending
 from ._select.once import select, select_nowait
 from ._select.selector import Selector
+from ._workers.pool import PoolStatistics
+from ._workers.rate import Rate
+from ._workers.retry import Retry
 
 __all__ = [
     "Abort",
+    "Adaptive",
+    "Auto",
     "Block",
     "Broadcast",
     "BroadcastStatistics",
@@ -22,23 +41,38 @@ __all__ = [
     "ChainAborted",
     "ChainFull",
     "ChainStatistics",
+    "Controller",
+    "Decision",
     "DropNewest",
     "DropOldest",
     "DropReason",
     "Fifo",
     "Limit",
     "Overflow",
+    "PacingPolicy",
+    "PacingSample",
+    "PoolStatistics",
     "Priority",
+    "Rate",
     "ReceiveChain",
     "Redirect",
     "Reject",
+    "Resize",
+    "Retry",
     "RoundRobin",
+    "ScalingPolicy",
+    "ScalingSample",
     "Selector",
     "SendChain",
     "SenderFailed",
+    "Smooth",
+    "StepScaling",
     "ThreadReceiveChain",
     "ThreadSendChain",
+    "Watermarks",
+    "WorkerPool",
     "open_chain",
+    "open_controller",
     "receiving",
     "select",
     "select_nowait",

@@ -1,0 +1,1 @@
+"""The controller, and the policies that size pools and pace producers."""

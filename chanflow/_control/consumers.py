@@ -1,0 +1,126 @@
+"""A pool that calls a handler on a chain's items."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from inspect import isawaitable
+from typing import Any
+
+import trio
+
+from .._base.checks import check_count
+from .._base.grace import Grace
+from .._base.nothing import NOTHING
+from .._base.raising import open_bare_nursery
+from .._chain.receive import ReceiveChain
+from .._workers.calls import CallOptions, not_an_ending, open_caller, with_leading
+from .._workers.functions import SyncFunctionError
+from .._workers.pool import PoolStatistics, Seat
+from .._workers.tasks import Handler, TaskPool
+from .auto import Auto, bounds_of
+from .decisions import DecisionLog
+
+
+class ChainPool(TaskPool):
+    def __init__(
+        self,
+        name: str,
+        rx: ReceiveChain[Any],
+        handler: Callable[..., object],
+        options: CallOptions,
+        batch: int | None,
+        must_await: bool,
+    ) -> None:
+        super().__init__(name, self._next_item, Grace(granted=False))
+        self._rx = rx
+        self._handler = handler
+        self._options = options
+        self._batch = batch
+        self._must_await = must_await
+        self._ending: Exception | None = None
+
+    def _next_item(self) -> Any:
+        if self._ending is not None:
+            return NOTHING
+        try:
+            item = self._rx._poll()
+        except Exception as ending:
+            self._ending = ending
+            self.close()
+            return NOTHING
+        if item is NOTHING:
+            self._rx._chain.listen(self)
+        return item
+
+    @asynccontextmanager
+    async def open_worker(self, seat: Seat) -> AsyncIterator[Handler]:
+        async def handle(item: Any) -> int:
+            items = [item]
+            if self._batch is not None:
+                self._rx._chain.take_more(items, self._batch - 1)
+                item = items
+            count = len(items)
+            try:
+                result = caller.call(item)
+                if isawaitable(result):
+                    await result
+                elif self._must_await:
+                    raise SyncFunctionError(self.name)
+            except Exception as error:
+                failure = not_an_ending(error)
+                failure.add_note(f"in a worker of {self.name!r}")
+                if failure is error:
+                    raise
+                raise failure from error
+            return count
+
+        def bind(leading: tuple[Any, ...]) -> Callable[..., Any]:
+            return with_leading(self._handler, leading)
+
+        async with open_caller(bind, self._options, self, seat) as caller:
+            yield handle
+
+    async def run(self) -> None:
+        with self._rx:
+            try:
+                async with open_bare_nursery() as nursery:
+                    self.start(nursery)
+            finally:
+                self._closed = True
+                self._rx._chain.listeners.pop(self, None)
+            if not isinstance(self._ending, trio.EndOfChannel):
+                assert self._ending is not None
+                await trio.lowlevel.checkpoint()  # let a crash that caused it surface alone
+                raise self._ending
+
+
+class WorkerPool:
+    """A running pool, returned by `Controller.scale`."""
+
+    def __init__(self, pool: ChainPool, workers: int | Auto, log: DecisionLog) -> None:
+        self._pool = pool
+        self._workers = workers
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<WorkerPool {self._pool.name!r}: {self.workers} workers>"
+
+    @property
+    def workers(self) -> int:
+        """The pool's size. Just after it shrinks, more calls than this may be finishing."""
+        return self._pool.size
+
+    def resize(self, workers: int) -> None:
+        """Set the size. Under `Auto` it must be within the bounds, and the policy carries on."""
+        check_count("workers", workers)
+        minimum, maximum = bounds_of(self._workers)
+        if isinstance(self._workers, Auto) and not minimum <= workers <= maximum:
+            raise ValueError(
+                f"workers must be within this pool's Auto({minimum}, {maximum}), got {workers}"
+            )
+        if workers != self.workers:
+            self._log.add(f"workers {self.workers} -> {workers}", "resize() was called")
+            self._pool.resize(workers)
+
+    def statistics(self) -> PoolStatistics:
+        """Describe the pool."""
+        return self._pool.statistics()

@@ -1,0 +1,1 @@
+"""Policies: numbers in, decision out. Nothing here knows of trio."""

@@ -1,0 +1,1 @@
+"""The resizable worker pool, and how one call is made."""

@@ -1,0 +1,194 @@
+"""The one worker pool: how many workers there are, who is idle, and where time goes.
+
+A worker is a `Seat`. Subclasses say who sits in it: a task of the pool's (`TaskPool`),
+or, in a service, the caller.
+
+- A seat retires only between jobs, and no job starts while too many seats are live.
+- The most recently idle seat gets the next job, so spare ones stay idle and can be told.
+"""
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+from trio.lowlevel import Task, enable_ki_protection
+
+from .._base.nothing import NOTHING
+from .._base.turns import current_turn
+
+RETIRE: Any = object()
+
+
+@attrs.frozen
+class PoolStatistics:
+    """A snapshot of a worker pool. Times are seconds, summed over its workers.
+
+    Attributes:
+        name: The handler's or the stage's name.
+        workers: The pool's size. Just after it shrinks, more than this may still be busy.
+        busy: Workers that are in a call.
+        idle: Workers that are waiting for an item.
+        completed: Items whose call has ended.
+        call_time: Time spent in those calls.
+        call_time_squared: The sum of their squared times, which gives their spread.
+        busy_time: Like ``call_time``, with the running calls so far.
+        resting_time: Time spent waiting for a retry or a rate.
+    """
+
+    name: str
+    workers: int
+    busy: int
+    idle: int
+    completed: int
+    call_time: float
+    call_time_squared: float
+    busy_time: float
+    resting_time: float
+
+
+class Seat:
+    __slots__ = ("busy_since", "resting_since", "task")
+
+    task: Task
+
+    def __init__(self) -> None:
+        self.busy_since: float | None = None  # moved forward by each rest
+        self.resting_since: float | None = None
+
+
+class Pool(ABC):
+    """It is also a `Listener`, so a chain can hand an item straight to an idle seat."""
+
+    def __init__(self, name: str, take: Callable[[], Any]) -> None:
+        self.name = name
+        # Returns a job or NOTHING. After NOTHING, `notify` or `hand` follows when there is one.
+        self._take = take
+        self.size = 0
+        self.now = current_turn().now
+        self._seats: dict[Seat, None] = {}  # includes those that are still retiring
+        self._live = 0
+        self._idle: OrderedDict[Seat, float] = OrderedDict()  # since when; newest last
+        self._closed = False
+        self._completed = 0
+        self._call_time = self._call_time_squared = self._resting_time = 0.0
+
+    @abstractmethod
+    def _hire(self, seat: Seat) -> None: ...
+
+    @abstractmethod
+    def _resume(self, seat: Seat, job: Any) -> None:
+        """Give an idle seat a job, or RETIRE, or NOTHING to make it look for itself."""
+
+    @enable_ki_protection
+    def resize(self, size: int) -> None:
+        self.size = size
+        while self._idle and self._live > size:
+            self._live -= 1
+            self._resume(self._idle.popitem(False)[0], RETIRE)
+        self._top_up()
+
+    def close(self) -> None:
+        """There will be no more jobs, so each seat retires when it is free."""
+        self._closed = True
+        while self._idle:
+            self._live -= 1
+            self._resume(self._idle.popitem()[0], RETIRE)
+
+    def _top_up(self) -> None:
+        while len(self._seats) < self.size and not self._closed:
+            seat = Seat()
+            self._seats[seat] = None
+            self._live += 1
+            self._hire(seat)
+
+    def _vacate(self, seat: Seat) -> None:
+        del self._seats[seat]
+        self._top_up()
+
+    def _next_job(self, seat: Seat) -> Any:
+        """Return a job, or RETIRE, or NOTHING: then the seat is idle until it is resumed."""
+        if self._live <= self.size or not self._may_retire():
+            job = self._take()
+            if job is not NOTHING:
+                return job
+            if not self._closed:
+                self._idle[seat] = self.now()
+                return NOTHING
+        self._live -= 1
+        return RETIRE
+
+    def _may_retire(self) -> bool:
+        return True
+
+    def _record(self, seat: Seat, items: int) -> float:
+        """Account for a finished job, and return the time."""
+        now = self.now()
+        spent: float = now - seat.busy_since  # type: ignore[operator]
+        seat.busy_since = None
+        self._call_time += spent
+        if items:
+            self._completed += items
+            self._call_time_squared += spent * spent / items
+        return now
+
+    @contextmanager
+    def resting(self, seat: Seat) -> Iterator[None]:
+        """Leave a wait in the middle of a job out of the busy time."""
+        seat.resting_since = began = self.now()
+        try:
+            yield
+        finally:
+            rested = self.now() - began
+            self._resting_time += rested
+            seat.resting_since = None
+            assert seat.busy_since is not None
+            seat.busy_since += rested
+
+    @enable_ki_protection
+    def dispatch(self) -> None:
+        """Give jobs to idle seats for as long as there are both."""
+        while self._idle and (job := self._take()) is not NOTHING:
+            self.hand(job)
+
+    def wants_item(self) -> bool:
+        return bool(self._idle)
+
+    def hand(self, item: Any) -> None:
+        self._resume(self._idle.popitem()[0], item)
+
+    @enable_ki_protection
+    def notify(self) -> None:
+        # Taking may run user code, so it is left to the seat, outside the chain's call.
+        if self._idle:
+            self.hand(NOTHING)
+
+    def idle_times(self) -> tuple[float, ...]:
+        now = self.now()
+        return tuple(now - since for since in self._idle.values())
+
+    def statistics(self) -> PoolStatistics:
+        now = self.now()
+        busy, busy_time, resting_time = 0, self._call_time, self._resting_time
+        for seat in self._seats:
+            if seat.busy_since is None:
+                continue
+            if seat.resting_since is None:
+                busy += 1
+                busy_time += now - seat.busy_since
+            else:
+                busy_time += seat.resting_since - seat.busy_since
+                resting_time += now - seat.resting_since
+        return PoolStatistics(
+            name=self.name,
+            workers=self.size,
+            busy=busy,
+            idle=len(self._idle),
+            completed=self._completed,
+            call_time=self._call_time,
+            call_time_squared=self._call_time_squared,
+            busy_time=busy_time,
+            resting_time=resting_time,
+        )

@@ -1,0 +1,105 @@
+"""A pool whose workers are trio tasks."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import trio
+from outcome import Value
+from trio.lowlevel import Abort, checkpoint_if_cancelled, enable_ki_protection
+
+from .._base.grace import Grace
+from .._base.nothing import NOTHING
+from .._base.turns import TURN_CALLS, current_turn
+from .pool import RETIRE, Pool, Seat
+
+# Does one job, and returns how many items that was.
+Handler = Callable[[Any], Awaitable[int]]
+
+
+class TaskPool(Pool):
+    # Whether a job that was handed over just before a cancellation is left undone.
+    abandons_jobs = False
+
+    def __init__(self, name: str, take: Callable[[], Any], grace: Grace) -> None:
+        super().__init__(name, take)
+        self._grace = grace
+        self._nursery: trio.Nursery | None = None
+
+    @abstractmethod
+    def open_worker(self, seat: Seat) -> AbstractAsyncContextManager[Handler]:
+        """Entered once by each worker."""
+
+    def start(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._top_up()
+
+    def _top_up(self) -> None:
+        if self._nursery is not None:
+            super()._top_up()
+
+    def _hire(self, seat: Seat) -> None:
+        assert self._nursery is not None
+        self._nursery.start_soon(self._work, seat, name=f"chanflow worker of {self.name}")
+
+    def _resume(self, seat: Seat, job: Any) -> None:
+        trio.lowlevel.reschedule(seat.task, Value(job))
+
+    async def _work(self, seat: Seat) -> None:
+        seat.task = trio.lowlevel.current_task()
+        try:
+            await checkpoint_if_cancelled()
+            with self._grace.scope() as begin_cleanup:
+                interruption = None
+                async with self.open_worker(seat) as handle:
+                    try:
+                        await self._serve(seat, handle)
+                    except BaseException as error:
+                        interruption = error
+                        raise
+                    finally:
+                        begin_cleanup()
+                if interruption is not None:  # the worker's resource swallowed it
+                    raise interruption
+        except BaseException:
+            self._closed = True  # the nursery is going down: hire no successor
+            raise
+        finally:
+            if seat.busy_since is not None:
+                self._record(seat, 0)
+            self._vacate(seat)
+
+    async def _serve(self, seat: Seat, handle: Handler) -> None:
+        turn = current_turn()
+        now = turn.now
+        woken = False
+        while True:
+            await checkpoint_if_cancelled()
+            job = self._next_job(seat)
+            if job is NOTHING:
+                job = await self._wait(seat)
+                turn.restart()
+                if job is NOTHING:
+                    woken = True
+                    continue
+                if self.abandons_jobs:
+                    await checkpoint_if_cancelled()
+            if woken:
+                woken = False
+                self.dispatch()  # one notice may stand for many jobs
+            if job is RETIRE:
+                return
+            seat.busy_since = now()
+            finished = self._record(seat, await handle(job))
+            turn.calls += 1
+            if turn.calls >= TURN_CALLS or finished > turn.deadline:
+                await turn.pause()
+
+    @enable_ki_protection
+    async def _wait(self, seat: Seat) -> Any:
+        def abort(_raise_cancel: object) -> Abort:
+            del self._idle[seat]
+            return Abort.SUCCEEDED
+
+        return await trio.lowlevel.wait_task_rescheduled(abort)
