@@ -23,6 +23,12 @@ from ._control.policies.protocols import (
     ScalingSample,
 )
 from ._control.policies.step import StepScaling
+from ._flow.flow import Flow
+from ._flow.run import Run
+from ._flow.sources.lines import Line
+from ._flow.stages import Failure, StageOptions
+from ._flow.starts import merge, read_lines, source
+from ._flow.statistics import Progress, RunStatistics, StageStatistics
 from ._select.cases import Case, receiving, sending
 from ._select.once import select, select_nowait
 from ._select.selector import Selector
@@ -46,13 +52,17 @@ __all__ = [
     "DropNewest",
     "DropOldest",
     "DropReason",
+    "Failure",
     "Fifo",
+    "Flow",
     "Limit",
+    "Line",
     "Overflow",
     "PacingPolicy",
     "PacingSample",
     "PoolStatistics",
     "Priority",
+    "Progress",
     "Rate",
     "ReceiveChain",
     "Redirect",
@@ -60,21 +70,28 @@ __all__ = [
     "Resize",
     "Retry",
     "RoundRobin",
+    "Run",
+    "RunStatistics",
     "ScalingPolicy",
     "ScalingSample",
     "Selector",
     "SendChain",
     "SenderFailed",
     "Smooth",
+    "StageOptions",
+    "StageStatistics",
     "StepScaling",
     "ThreadReceiveChain",
     "ThreadSendChain",
     "Watermarks",
     "WorkerPool",
+    "merge",
     "open_chain",
     "open_controller",
+    "read_lines",
     "receiving",
     "select",
     "select_nowait",
     "sending",
+    "source",
 ]

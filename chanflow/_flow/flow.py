@@ -1,0 +1,330 @@
+"""`Flow`: the immutable description that users build and open."""
+
+import signal
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
+
+import trio
+
+from .._base.checks import (
+    check_callable,
+    check_count,
+    check_name,
+    check_optional,
+    check_period,
+    check_sync_callable,
+    check_type,
+)
+from .._chain.options import ChainOptions
+from .._chain.overflow import BLOCK, Overflow
+from .._chain.receive import ReceiveChain
+from .._chain.send import SendChain
+from .._control.auto import Auto
+from .._control.controller import check_can_grow
+from .._control.gate import check_pacing
+from .._control.policies.protocols import PacingPolicy
+from .._workers.functions import kind_of, name_of
+from .lifetime import open_run
+from .plan import Plan
+from .run import Run
+from .stages import (
+    BatchStage,
+    BufferStage,
+    CallStage,
+    Stage,
+    StageOptions,
+    TakeStage,
+    ThroughStage,
+    Verb,
+)
+from .statistics import RunStatistics
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+R = TypeVar("R")
+
+Resource: TypeAlias = Callable[[], AbstractAsyncContextManager[R]]
+Many: TypeAlias = Iterable[U] | AsyncIterable[U]
+
+_ALL = 2**62
+
+
+class Flow(Generic[T]):
+    """A description of a pipeline. Nothing runs until it is opened.
+
+    Start one with `source`, `read_lines` or `merge`. Each stage method returns a new flow.
+    A stage's function may be sync or async, and takes the options in `StageOptions`.
+    """
+
+    __slots__ = ("_plan",)
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def __repr__(self) -> str:
+        return f"<Flow {self._plan}>"
+
+    def _then(self, stage: Stage) -> "Flow[Any]":
+        return Flow(self._plan.then(stage))
+
+    def _then_call(
+        self, verb: Verb, fn: Callable[..., Any], options: dict[str, Any], **extra: Any
+    ) -> "Flow[Any]":
+        stage = CallStage.checked(verb, fn, options, **extra)
+        before = self._plan.stages[-1] if self._plan.stages else None
+        if isinstance(before, BufferStage) and isinstance(stage.workers, Auto):
+            check_can_grow(stage.workers.policy, before.pace, before.options.capacity)
+        return self._then(stage)
+
+    @overload
+    def map(
+        self, fn: Callable[[T], Awaitable[U]], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[U]": ...
+    @overload
+    def map(self, fn: Callable[[T], U], **options: Unpack[StageOptions[T]]) -> "Flow[U]": ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[R, T], Awaitable[U]],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    @overload
+    def map(
+        self, fn: Callable[[R, T], U], *, resource: Resource[R], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[U]": ...
+    def map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+        """Replace each item with ``fn(item)``."""
+        return self._then_call(Verb.MAP, fn, options)
+
+    @overload
+    def filter(
+        self, fn: Callable[[T], object], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[T]": ...
+    @overload
+    def filter(
+        self,
+        fn: Callable[[R, T], object],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[T]": ...
+    def filter(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+        """Keep the items for which ``fn(item)`` is true."""
+        return self._then_call(Verb.FILTER, fn, options)
+
+    @overload
+    def flat_map(
+        self, fn: Callable[[T], Awaitable[Many[U]]], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[U]": ...
+    @overload
+    def flat_map(
+        self, fn: Callable[[T], Many[U]], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[U]": ...
+    @overload
+    def flat_map(
+        self,
+        fn: Callable[[R, T], Awaitable[Many[U]]],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    @overload
+    def flat_map(
+        self,
+        fn: Callable[[R, T], Many[U]],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    def flat_map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+        """Replace each item with all that ``fn(item)`` yields. Generators are read lazily.
+
+        Under ``retry`` or ``timeout``, or in another process, each call's results are
+        gathered before any is passed on.
+        """
+        return self._then_call(Verb.FLAT_MAP, fn, options)
+
+    @overload
+    def expand(
+        self,
+        fn: Callable[[T, Callable[[T], None]], Awaitable[U]],
+        *,
+        unique: Callable[[T], Hashable] | None = None,
+        max_pending: int = ...,
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    @overload
+    def expand(
+        self,
+        fn: Callable[[T, Callable[[T], None]], U],
+        *,
+        unique: Callable[[T], Hashable] | None = None,
+        max_pending: int = ...,
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    @overload
+    def expand(
+        self,
+        fn: Callable[[R, T, Callable[[T], None]], Awaitable[U]],
+        *,
+        unique: Callable[[T], Hashable] | None = None,
+        max_pending: int = ...,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    @overload
+    def expand(
+        self,
+        fn: Callable[[R, T, Callable[[T], None]], U],
+        *,
+        unique: Callable[[T], Hashable] | None = None,
+        max_pending: int = ...,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> "Flow[U]": ...
+    def expand(
+        self,
+        fn: Callable[..., Any],
+        *,
+        unique: Callable[[Any], Hashable] | None = None,
+        max_pending: int = 1_000_000,
+        **options: Any,
+    ) -> "Flow[Any]":
+        """Replace each item with ``fn(item, add)``, where ``add(new_item)`` queues more work.
+
+        ``add`` never waits. Results are unordered, and the stage ends when nothing is queued,
+        running or due for a retry.
+
+        Args:
+            fn: Returns the item's result.
+            unique: Skip an item whose ``unique(item)`` has been seen. The keys stay in memory.
+            max_pending: The run fails if more added items than this are waiting to start.
+            **options: See `StageOptions`.
+        """
+        check_count("max_pending", max_pending)
+        if options.setdefault("ordered", False):
+            raise ValueError("expand's results have no input order to keep; drop ordered=True")
+        return self._then_call(Verb.EXPAND, fn, options, unique=unique, max_pending=max_pending)
+
+    def batch(
+        self, size: int, *, within: float | None = None, weigh: Callable[[T], float] | None = None
+    ) -> "Flow[list[T]]":
+        """Group items into lists. A list is never empty, and is passed on before a failure.
+
+        Args:
+            size: The most items in a list.
+            within: Pass a list on this many seconds after its first item, even if not full.
+            weigh: Makes ``size`` count ``weigh(item)``. A heavier item goes alone.
+        """
+        check_count("size", size)
+        check_optional(check_period, within=within)
+        check_optional(check_sync_callable, weigh=weigh)
+        return self._then(BatchStage(size, within, weigh))
+
+    def take(self, n: int) -> "Flow[T]":
+        """Pass on the first ``n`` items, then cancel the work upstream."""
+        check_count("n", n, 0)
+        return self._then(TakeStage(n))
+
+    def buffer(
+        self,
+        capacity: float,
+        overflow: Overflow = BLOCK,
+        *,
+        pace: PacingPolicy | None = None,
+        **chain_options: Any,
+    ) -> "Flow[T]":
+        """Make the link at this point a chain of your own design.
+
+        Args:
+            capacity: As for `open_chain`.
+            overflow: As for `open_chain`. `Reject` and `Abort` fail the run.
+            pace: Slows the stages before it, from its fill level.
+            **chain_options: The other options of `open_chain`.
+        """
+        options = ChainOptions(capacity, overflow, **chain_options)
+        if pace is not None:
+            check_pacing("the buffer", capacity, pace)
+        return self._then(BufferStage(options, pace))
+
+    def through(
+        self,
+        fn: Callable[[ReceiveChain[T], SendChain[U]], Awaitable[object]],
+        *,
+        name: str | None = None,
+    ) -> "Flow[U]":
+        """Run ``await fn(rx, tx)`` as a stage, which ends when it returns."""
+        check_callable("through's function", fn)
+        check_optional(check_name, name=name)
+        if kind_of(fn) == "sync":
+            raise TypeError(f"through needs an async def fn(rx, tx), and {name_of(fn)!r} is sync")
+        return self._then(ThroughStage(fn, name or name_of(fn)))
+
+    def open(
+        self, *, drain_on: Iterable[signal.Signals | int] | signal.Signals = ()
+    ) -> AbstractAsyncContextManager[Run[T]]:
+        """Start the flow, in ``async with``. Leaving the block cancels what is left of it.
+
+        Args:
+            drain_on: On the first of these signals, call `Run.stop`. On the second, raise
+                `KeyboardInterrupt`.
+
+        Raises:
+            RuntimeError: The source is an iterator or a channel that was opened before.
+        """
+        signals = [drain_on] if isinstance(drain_on, int) else drain_on
+        return open_run(self._plan, [signal.Signals(each) for each in signals])
+
+    async def collect(self) -> list[T]:
+        """Run the flow, and return its results."""
+        stages = self._plan.stages
+        ends_in_buffer = bool(stages) and isinstance(stages[-1], BufferStage)
+        results: list[T] = []
+        async with open_run(self._plan, to_the_end=not ends_in_buffer) as run:
+            while chunk := await _next_chunk(run, _ALL):
+                results += chunk
+        return results
+
+    @overload
+    async def for_each(
+        self, fn: Callable[[T], object], **options: Unpack[StageOptions[T]]
+    ) -> RunStatistics: ...
+    @overload
+    async def for_each(
+        self,
+        fn: Callable[[R, T], object],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T]],
+    ) -> RunStatistics: ...
+    async def for_each(self, fn: Callable[..., Any], **options: Any) -> RunStatistics:
+        """Run the flow, call ``fn(item)`` on each result, and return the run's statistics."""
+        plan = self._then_call(Verb.FOR_EACH, fn, options)._plan
+        async with open_run(plan, to_the_end=True) as run:
+            await _next_chunk(run, 1)  # there are no results, only the ending
+        return run.statistics()
+
+    async def into(self, tx: trio.abc.SendChannel[T]) -> RunStatistics:
+        """Run the flow, send its results on ``tx``, and return the run's statistics.
+
+        This closes ``tx``, or fails it if the run fails. To keep it open, pass a clone.
+        """
+        check_type("tx", tx, trio.abc.SendChannel, "a send channel")
+        async with tx, self.open() as run:
+            while chunk := await _next_chunk(run, self._plan.capacity):
+                if isinstance(tx, SendChain):
+                    await tx.send_many(chunk)
+                else:
+                    for item in chunk:
+                        await tx.send(item)
+        return run.statistics()
+
+
+async def _next_chunk(run: Run[U], most: int) -> list[U]:
+    try:
+        return await run.receive_many(most)
+    except trio.EndOfChannel:
+        return []

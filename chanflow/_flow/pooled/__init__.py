@@ -1,0 +1,1 @@
+"""The segment that runs a stage on the worker pool."""

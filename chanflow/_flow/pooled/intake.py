@@ -1,0 +1,136 @@
+"""Which item starts next: numbering, the window, and keys."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ..._base.nothing import NOTHING
+from ..meters import Inlet
+
+Job = tuple[int, Any]  # an item's position in the input, and the item
+
+
+class Lanes:
+    """Jobs that take turns by key. The first in a lane holds it; an empty lane is deleted."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[Hashable, deque[Job]] = {}
+
+    def enter(self, key: Hashable, job: Job) -> bool:
+        """Say whether ``job`` holds the lane. If not, `leave` will return it in its turn."""
+        lane = self._lanes.get(key)
+        if lane is None:
+            self._lanes[key] = deque((job,))
+        elif lane[0] is not job:
+            lane.append(job)
+            return False
+        return True
+
+    def leave(self, key: Hashable) -> Job | None:
+        lane = self._lanes[key]
+        lane.popleft()
+        if lane:
+            return lane[0]
+        del self._lanes[key]
+        return None
+
+
+class Intake:
+    """It is the inlet's `Listener`. It takes no hand-offs, since items must be numbered."""
+
+    # Set by the stage: a worker may now find a job; the input has ended; a key function raised.
+    on_ready: Callable[[], None]
+    on_end: Callable[[], None]
+    on_bad_key: Callable[[Job, Exception], None]
+
+    def __init__(self, inlet: Inlet, key: Callable[[Any], Hashable] | None) -> None:
+        self.window = 0
+        self.started = 0  # the next position
+        self.passed = 0  # how many have left the stage
+        self.last_wanted = math.inf  # the position of a failure, after which nothing starts
+        self.ending: Exception | None = None
+        self.skipped = 0
+        self.ready: list[Job] = []  # a heap of numbered jobs that were set aside
+        self._inlet = inlet
+        self._key = key
+        self._lanes = Lanes()
+        self._keys: dict[int, Hashable] = {}
+        self._starving = False
+
+    def take(self) -> Any:
+        if self.ready:
+            return heapq.heappop(self.ready)
+        while self.started - self.passed < self.window and self.started < self.last_wanted:
+            item = self._next_item()
+            if item is NOTHING:
+                break
+            job = (self.started, item)
+            self.started += 1
+            if self._key is None or self._enter_lane(self._key, job):
+                return job
+        return NOTHING
+
+    def _next_item(self) -> Any:
+        if self.ending is not None:
+            return NOTHING
+        try:
+            item = self._inlet._poll()
+        except Exception as ending:
+            self.ending = ending
+            self.on_end()
+            return NOTHING
+        if item is NOTHING and not self._starving:
+            self._starving = True
+            self._inlet.starved.__enter__()
+            self._inlet._chain.listen(self)
+        return item
+
+    def _enter_lane(self, key_of: Callable[[Any], Hashable], job: Job) -> bool:
+        try:
+            key = key_of(job[1])
+            holds = self._lanes.enter(key, job)
+        except Exception as error:
+            self.on_bad_key(job, error)
+            return False
+        self._keys[job[0]] = key
+        return holds
+
+    def release(self, position: int) -> None:
+        """The job at ``position`` is over, so the next with its key may start."""
+        if position in self._keys:
+            self.put_back(self._lanes.leave(self._keys.pop(position)))
+
+    def put_back(self, job: Job | None) -> None:
+        if job is not None:
+            heapq.heappush(self.ready, job)
+            self.on_ready()
+
+    @property
+    def drained(self) -> bool:
+        return self.ending is not None and self.started == self.passed
+
+    @property
+    def added(self) -> int:
+        """Items that didn't come through the inlet."""
+        return 0
+
+    @property
+    def pending(self) -> int:
+        """Those of them that have not started."""
+        return 0
+
+    def stop(self) -> None:
+        pass
+
+    def wants_item(self) -> bool:
+        return False
+
+    def hand(self, item: Any) -> None:
+        raise AssertionError("it never wants an item")
+
+    def notify(self) -> None:
+        self._starving = False
+        self._inlet.starved.__exit__()
+        self.on_ready()

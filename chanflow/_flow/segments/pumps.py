@@ -1,0 +1,138 @@
+"""Sources that can wait between any two items, so each has a task or a thread of its own."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from typing import Any
+
+import trio
+
+from ..._base.nothing import NOTHING
+from ..._base.turns import current_turn
+from ..._chain.send import SendChain
+from ..._workers.offload import own_limiter
+from ..meters import Meter
+from ..statistics import Progress
+from .base import Segment, Shared
+from .closing import close_iterator, iterating
+from .feeds import progress_through
+
+
+class _Pump(Segment):
+    def __init__(self, shared: Shared, capacity: int, iterable: Any) -> None:
+        super().__init__(shared, capacity)
+        self._iterable = iterable
+        self._meter = Meter("source")
+        self.meters.append(self._meter)
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def cancel(self) -> None:
+        self._stopping = True
+        super().cancel()
+
+    def progress(self) -> Progress | None:
+        return progress_through(self._iterable, self._meter.produced)
+
+    def refresh(self) -> None:
+        super().refresh()
+        meter = self._meter
+        meter.finished = meter.produced
+        meter.received = meter.produced + meter.failed
+        meter.busy = self.unhindered
+
+    def _source_failed(self, error: Exception) -> BaseException:
+        self._meter.failed += 1
+        return self.failed(self._meter, self._meter.produced, error)
+
+
+class AsyncPump(_Pump):
+    def __init__(self, shared: Shared, capacity: int, iterable: AsyncIterable[Any]) -> None:
+        super().__init__(shared, capacity, iterable)
+        self._reading = trio.CancelScope()
+
+    def stop(self) -> None:
+        super().stop()
+        self._reading.cancel()
+
+    async def work(self) -> None:
+        try:
+            with self._reading:
+                async with iterating(self._iterable, self.shared) as iterator:
+                    await self._pump(iterator.__anext__)
+        except Exception as error:
+            raise self._source_failed(error) from None
+
+    async def _pump(self, pull: Callable[[], Any]) -> None:
+        turn, meter, chain = current_turn(), self._meter, self.outlet._chain
+        while not self._stopping:
+            try:
+                item = await pull()
+            except StopAsyncIteration:
+                return
+            meter.produced += 1
+            try:
+                if len(chain.buffer) < chain.room:
+                    self.outlet.send_nowait(item)
+                    if turn.spend():
+                        await turn.pause()
+                else:
+                    # Neither stop() nor a scope that the generator holds open may cost an item
+                    # that has been read. If the run is cancelled, the link closes.
+                    with trio.CancelScope(shield=True):
+                        await self.outlet.send(item)
+            except Exception as error:
+                if chain.open_receivers:
+                    raise self.output_failed(error) from None
+                return
+
+
+class ThreadPump(_Pump):
+    async def work(self) -> None:
+        def count() -> bool:
+            self._meter.produced += 1
+            return not self._stopping
+
+        try:
+            iterable = _unread(self._iterable, self.shared) if self._stopping else self._iterable
+            await pump_in_thread(iterable, self.outlet, count, self.shared)
+        except Exception as error:
+            raise self._source_failed(error) from None
+
+
+def _unread(iterable: Iterable[Any], shared: Shared) -> Iterable[Any]:
+    if isinstance(iterable, Iterator):
+        close_iterator(iterable, shared)
+    return ()
+
+
+async def pump_in_thread(
+    iterable: Iterable[Any], tx: SendChain[Any], on_item: Callable[[], bool], shared: Shared
+) -> None:
+    """Iterate and close ``iterable`` in one thread, for as long as ``on_item`` says True."""
+    thread_tx = tx.clone_for_thread()
+    started = False
+
+    def pump() -> None:
+        nonlocal started
+        started = True
+        check_cancelled = trio.from_thread.check_cancelled
+        iterator = iter(iterable)
+        try:
+            more = True
+            while more and (item := next(iterator, NOTHING)) is not NOTHING:
+                more = on_item()
+                thread_tx.send(item)
+                check_cancelled()
+        finally:
+            close_iterator(iterator, shared)
+
+    try:
+        await trio.to_thread.run_sync(pump, limiter=own_limiter())
+    except trio.BrokenResourceError:
+        await trio.lowlevel.checkpoint_if_cancelled()  # the link closes when we are cancelled
+        raise
+    finally:
+        thread_tx.close()
+        if not started:
+            _unread(iterable, shared)

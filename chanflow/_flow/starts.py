@@ -1,0 +1,98 @@
+"""The three ways to start a flow."""
+
+from collections.abc import AsyncIterable, Iterable
+from typing import Any, Literal, TypeVar, overload
+
+from .._base.checks import check_count, check_type
+from .._select.selector import check_budget
+from .flow import Flow
+from .plan import Merge, Plan
+from .sources.base import Source
+from .sources.iterables import IterableSource
+from .sources.lines import Line, LinesSource, Path
+
+T = TypeVar("T")
+
+
+def _start(origin: Source | Merge, capacity: int) -> Flow[Any]:
+    check_count("capacity", capacity, 1, "for a link with no buffer or no bound, use buffer()")
+    return Flow(Plan(origin, capacity))
+
+
+def source(
+    items: Iterable[T] | AsyncIterable[T],
+    *,
+    run_in: Literal["thread"] | None = None,
+    capacity: int = 64,
+) -> Flow[T]:
+    """Start a flow from an iterable, an async iterable or a receive channel.
+
+    The run closes the iterator or the channel when it is done with it.
+
+    Args:
+        items: The source.
+        run_in: "thread", for an iterable that blocks.
+        capacity: The size of the flow's links.
+    """
+    return _start(IterableSource(items, run_in), capacity)
+
+
+@overload
+def read_lines(
+    paths: Path | Iterable[Path],
+    *,
+    encoding: str = ...,
+    errors: str = ...,
+    numbered: Literal[False] = ...,
+    max_line: int = ...,
+    capacity: int = ...,
+) -> Flow[str]: ...
+@overload
+def read_lines(
+    paths: Path | Iterable[Path],
+    *,
+    encoding: str = ...,
+    errors: str = ...,
+    numbered: Literal[True],
+    max_line: int = ...,
+    capacity: int = ...,
+) -> Flow[Line]: ...
+def read_lines(
+    paths: Path | Iterable[Path],
+    *,
+    encoding: str = "utf-8-sig",
+    errors: str = "strict",
+    numbered: bool = False,
+    max_line: int = 2**24,
+    capacity: int = 64,
+) -> Flow[Any]:
+    """Start a flow of the lines of text files, without their line ends.
+
+    Errors name the file, and come after the lines before them.
+
+    Args:
+        paths: One path or several. ".gz" and ".bz2" files are decompressed, and "-" is
+            standard input.
+        encoding: As for `open`. The default accepts a byte-order mark.
+        errors: As for `open`.
+        numbered: Yield a `Line` in place of the bare text.
+        max_line: A line with more characters is a `ValueError`, and is not read whole.
+        capacity: The size of the flow's links.
+    """
+    return _start(LinesSource(paths, encoding, errors, numbered, max_line), capacity)
+
+
+def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
+    """Start a flow of the results of several flows, served fairly. If one fails, the run does.
+
+    Args:
+        *flows: The inputs. Each keeps its own order.
+        budget: The most items from one input in a round, as for `Selector`.
+        capacity: The size of the merged flow's links.
+    """
+    if not flows:
+        raise ValueError("merge needs at least one flow")
+    for flow in flows:
+        check_type("each input of merge", flow, Flow, "a Flow", "wrap it in source()")
+    check_budget(budget)
+    return _start(Merge(tuple(flow._plan for flow in flows), budget), capacity)

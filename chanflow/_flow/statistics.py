@@ -1,0 +1,75 @@
+"""What a run reports about itself."""
+
+from typing import Literal, TypeAlias
+
+import attrs
+
+Outcome: TypeAlias = Literal["running", "exhausted", "stopped", "cancelled", "failed"]
+
+
+@attrs.frozen
+class StageStatistics:
+    """A snapshot of a source or a stage. Times are in seconds.
+
+    Attributes:
+        name: The stage's name.
+        received: Items that it has taken in; for a source, that it has read.
+        emitted: Results that the next stage, or the consumer, has taken.
+        failed: Items whose call failed, whether or not ``on_error`` took them.
+        dropped: Items that a buffer dropped or rejected.
+        abandoned: Items and results that it still had when the run ended.
+        workers: Its current number of workers.
+        fill: How full its output is, or None if it is fused with the next stage.
+        busy: Time spent working, as the mean over its workers. Sampled in fused stages.
+        starved: Time spent waiting for input. Fused stages share it.
+        blocked: Time spent waiting for room in its output. Fused stages share it.
+    """
+
+    name: str
+    received: int
+    emitted: int
+    failed: int
+    dropped: int
+    abandoned: int
+    workers: int
+    fill: float | None
+    busy: float
+    starved: float
+    blocked: float
+
+
+@attrs.frozen
+class Progress:
+    """How much of a source of known size has been read.
+
+    Attributes:
+        done: The amount that has been read.
+        total: The source's size.
+        unit: "items", or "bytes" for files. Compressed files count as they are on disk.
+    """
+
+    done: int
+    total: int
+    unit: Literal["items", "bytes"]
+
+
+@attrs.frozen
+class RunStatistics:
+    """A snapshot of a run.
+
+    Attributes:
+        stages: The source, then each stage. The inputs of a merge come before it.
+        lost: Items dropped, failed or abandoned, over all stages.
+        bottleneck: The name of the stage that has held the run up most, or "consumer".
+            None until some time has passed.
+        outcome: The run's outcome so far.
+        elapsed: Seconds since the run was opened, up to its end.
+        progress: None unless the size of every source is known.
+    """
+
+    stages: tuple[StageStatistics, ...]
+    lost: int
+    bottleneck: str | None
+    outcome: Outcome
+    elapsed: float
+    progress: Progress | None

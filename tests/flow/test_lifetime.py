@@ -1,0 +1,117 @@
+import contextlib
+import itertools
+
+import pytest
+import trio
+
+import chanflow as cf
+from tests.helpers import Boom, echo, filled, sleeper
+
+
+@pytest.mark.parametrize("leave_by", [None, Boom])
+@pytest.mark.parametrize("as_stage", [False, True])
+async def test_leaving_early_closes_a_generator_that_holds_a_nursery(leave_by, as_stage):
+    tasks = []
+
+    async def items(_item=None):
+        tasks.append(trio.lowlevel.current_task())
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(trio.sleep_forever)
+                while True:
+                    yield 1
+        finally:
+            await trio.sleep(0.001)
+            tasks.append(trio.lowlevel.current_task())
+
+    flow = cf.source([1]).flat_map(items) if as_stage else cf.source(items())
+    with pytest.raises(Boom) if leave_by else contextlib.nullcontext():
+        async with flow.map(echo, workers=2).open() as run:
+            await run.receive()
+            if leave_by:
+                raise leave_by
+    assert len(tasks) == 2 and tasks[0] is tasks[1]
+    assert run.outcome == "cancelled"
+    with pytest.raises(trio.ClosedResourceError):
+        await run.receive()
+
+
+async def test_a_cancellation_from_outside_cuts_slow_clean_up_short(autojump_clock):
+    async def items():
+        try:
+            while True:
+                yield 1
+        finally:
+            await trio.sleep_forever()
+
+    with trio.move_on_after(5):
+        await cf.source(items()).take(1).collect()
+    with pytest.raises(Boom), trio.move_on_after(5):
+        async with cf.source(items()).open() as run:
+            await run.receive()
+            raise Boom
+    assert trio.current_time() == 10
+
+
+async def test_a_consumer_outside_the_cancelled_scope_sees_no_clean_end(autojump_clock):
+    with trio.move_on_after(1):
+        async with cf.source([1]).map(sleeper(5)).open() as run:
+            with trio.CancelScope(shield=True), pytest.raises(cf.SenderFailed):
+                await run.receive()
+    assert trio.current_time() == 1
+
+
+async def counting():
+    for item in itertools.count():
+        yield item
+
+
+@pytest.mark.parametrize(
+    "make_flow",
+    [
+        lambda: cf.source(itertools.count()),
+        lambda: cf.source(counting()),
+        lambda: cf.source(itertools.count(), run_in="thread"),
+        lambda: cf.source(filled(range(5000))[1]),
+        lambda: cf.merge(cf.source(itertools.count())),
+        lambda: cf.source(itertools.count(0, 100)).flat_map(lambda n: range(n, n + 100)),
+    ],
+)
+@pytest.mark.parametrize("stop_after", [0, 100])
+async def test_stop_finishes_all_that_was_read(make_flow, stop_after):
+    async with make_flow().map(echo, workers=3).open() as run:
+        results = [await run.receive() for _ in range(stop_after)]
+        run.stop()
+        results += [item async for item in run]
+    statistics = run.statistics()
+    assert results == list(range(statistics.stages[-2].emitted))
+    assert (run.outcome, statistics.lost) == ("stopped", 0)
+    assert len(results) < 1000
+
+
+async def test_outcomes():
+    async with cf.source([1]).open() as run:
+        assert run.outcome == "running"
+        await run.receive()
+        await trio.sleep(0.001)
+        run.stop()
+    assert run.outcome == "exhausted"
+
+
+@pytest.mark.parametrize(
+    "make_source", [lambda: iter([1]), lambda: filled([1], close=True)[1], counting]
+)
+async def test_a_spent_source_is_refused(make_source):
+    flow = cf.source(make_source())
+    await flow.take(1).collect()
+    with pytest.raises(RuntimeError, match="only once"):
+        await cf.merge(flow.map(str)).collect()
+
+
+@pytest.mark.parametrize("run_in", [None, "thread"])
+async def test_a_source_is_closed_even_if_nothing_was_read(run_in, tmp_path):
+    (tmp_path / "file").write_text("text")
+    with (tmp_path / "file").open() as file:
+        async with cf.source(file, run_in=run_in).open():
+            pass
+        assert file.closed

@@ -1,0 +1,82 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import trio
+
+import chanflow as cf
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+PROGRAM = """
+import itertools, signal, sys, time, trio, chanflow as cf
+
+def work(item):
+    time.sleep(float(sys.argv[1]) if item else 0)
+    return item
+
+async def main():
+    flow = cf.source(itertools.count(), capacity=4).map(work, workers=2, run_in="process")
+    async with flow.open(drain_on=[signal.SIGINT, signal.SIGTERM]) as run:
+        async for item in run:
+            print(item, flush=True)
+    print(run.outcome, run.statistics().lost, run.statistics().stages[0].received)
+
+if __name__ == "__main__":
+    trio.run(main)
+"""
+
+
+def launch(tmp_path, seconds):
+    (script := tmp_path / "script.py").write_text(PROGRAM)
+    return subprocess.Popen(
+        [sys.executable, script, str(seconds)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_the_first_signal_drains(send, number, tmp_path):
+    with launch(tmp_path, 0.01) as program:
+        lines = [program.stdout.readline() for _ in range(30)]
+        send(program.pid, number)
+        *items, summary = lines + program.stdout.readlines()
+        assert program.stderr.read() == ""
+    assert list(map(int, items)) == list(range(len(items)))
+    assert (summary, program.returncode) == (f"stopped 0 {len(items)}\n", 0)
+
+
+def test_the_second_signal_interrupts(tmp_path):
+    with launch(tmp_path, 1000) as program:
+        program.stdout.readline()
+        program.send_signal(signal.SIGINT)
+        program.send_signal(signal.SIGTERM)
+        errors = program.stderr.read()
+    assert errors.splitlines()[-1] == "KeyboardInterrupt" and "ExceptionGroup" not in errors
+
+
+def test_children_do_not_outlive_a_killed_parent(tmp_path):
+    with launch(tmp_path, 1000) as program:
+        program.stdout.readline()
+        program.kill()
+        assert program.stdout.read() == ""  # returns once every process has closed the pipe
+
+
+def test_handlers_are_restored():
+    async def main():
+        async with cf.source([1]).map(trio.sleep).open(drain_on=signal.SIGUSR1) as run:
+            signal.raise_signal(signal.SIGUSR1)
+            await trio.sleep(0.01)
+            signal.raise_signal(signal.SIGUSR1)
+            await run.receive()
+
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(main)
+    assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
