@@ -32,6 +32,9 @@ from ._flow.statistics import Progress, RunStatistics, StageStatistics
 from ._select.cases import Case, receiving, sending
 from ._select.once import select, select_nowait
 from ._select.selector import Selector
+from ._service.opening import open_service
+from ._service.outcomes import Overloaded, ServiceStatistics
+from ._service.service import Service
 from ._workers.pool import PoolStatistics
 from ._workers.rate import Rate
 from ._workers.retry import Retry
@@ -58,6 +61,7 @@ __all__ = [
     "Limit",
     "Line",
     "Overflow",
+    "Overloaded",
     "PacingPolicy",
     "PacingSample",
     "PoolStatistics",
@@ -77,6 +81,8 @@ __all__ = [
     "Selector",
     "SendChain",
     "SenderFailed",
+    "Service",
+    "ServiceStatistics",
     "Smooth",
     "StageOptions",
     "StageStatistics",
@@ -88,6 +94,7 @@ __all__ = [
     "merge",
     "open_chain",
     "open_controller",
+    "open_service",
     "read_lines",
     "receiving",
     "select",
@@ -95,3 +102,7 @@ __all__ = [
     "sending",
     "source",
 ]
+
+# Tracebacks should show the names that users can import.
+for _error in (ChainAborted, ChainFull, Overloaded, SenderFailed):
+    _error.__module__ = __name__

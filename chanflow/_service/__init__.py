@@ -1,0 +1,1 @@
+"""Request and reply, with a bounded queue in front of a pool."""

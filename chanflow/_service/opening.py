@@ -1,0 +1,77 @@
+"""A service's lifetime."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+
+from .._base.checks import check_callable, check_optional
+from .._base.raising import open_bare_nursery
+from .._chain.options import FIFO, ChainOptions, Limit, Order
+from .._chain.overflow import Overflow, Reject
+from .._control.auto import Auto, bounds_of, check_workers
+from .._control.controller import Controller, check_can_grow
+from .._control.scaling import Load
+from .._workers.functions import kind_of, name_of
+from .service import Reply, Request, Service
+
+
+@asynccontextmanager
+async def open_service(
+    handler: Callable[[Request], Awaitable[Reply]],
+    workers: int | Auto = 4,
+    capacity: float = 256,
+    overflow: Overflow = Reject(),
+    fallback: Callable[[Request], Awaitable[Reply] | Reply] | None = None,
+    *,
+    limits: Iterable[Limit] = (),
+    order: Order = FIFO,
+    max_age: float | None = None,
+    name: str | None = None,
+) -> AsyncIterator[Service[Request, Reply]]:
+    """Open a `Service`. Leaving the block refuses new calls, and finishes accepted ones.
+
+    If the block fails or is cancelled, running handlers are cancelled and waited for.
+
+    Args:
+        handler: An async function from a request to its reply.
+        workers: How many handlers run at once: a number, or `Auto`.
+        capacity: How many requests may wait.
+        overflow: What happens to one more. In place of `Redirect`, use ``fallback``.
+        fallback: Answers the requests that are turned away. Another service's ``call``
+            makes a ladder.
+        limits: Quotas on waiting requests.
+        order: Which waiting request starts next.
+        max_age: Seconds after which a waiting request is turned away.
+        name: For errors and statistics; by default, the handler's name.
+    """
+    check_callable("handler", handler)
+    check_optional(check_callable, fallback=fallback)
+    check_workers(workers)
+    name = name or name_of(handler)
+    if kind_of(handler) == "sync":
+        raise TypeError(
+            f"a service's handler must be async, and {name_of(handler)!r} is not; make it an "
+            "async def, which can await trio.to_thread.run_sync for blocking work"
+        )
+    options = ChainOptions(capacity, overflow, name, limits=limits, order=order, max_age=max_age)
+    if options.redirects:
+        raise ValueError("a redirected request would get no reply; pass fallback=other.call")
+    if isinstance(workers, Auto):
+        check_can_grow(workers.policy, None, capacity)
+
+    async def supervise() -> None:
+        await service._supervise()
+        nursery.cancel_scope.cancel()
+
+    async with open_bare_nursery() as nursery:
+        controller = Controller(nursery)
+        service = Service(name, handler, fallback, options, controller)
+        service._pool.resize(bounds_of(workers)[0])
+        nursery.start_soon(supervise, name=f"chanflow service {name}")
+        if isinstance(workers, Auto):
+            controller._start_steering(
+                nursery, service._pool, workers, lambda: Load.of(service._chain)
+            )
+        try:
+            yield service
+        finally:
+            service._stop_accepting()

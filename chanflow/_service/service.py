@@ -1,0 +1,251 @@
+"""A service's calls, from arrival to exactly one outcome."""
+
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from types import CoroutineType
+from typing import Any, Generic, TypeVar
+
+import trio
+from trio.lowlevel import checkpoint_if_cancelled, disable_ki_protection, enable_ki_protection
+
+from .._base.bell import Bell
+from .._base.turns import current_turn
+from .._chain.blocked import react, wait_for_room
+from .._chain.errors import ChainAborted, ChainFull
+from .._chain.labelled import LabelledChain
+from .._chain.labels import Label
+from .._chain.options import ChainOptions, DropReason
+from .._chain.overflow import Overflow
+from .._chain.send import SendChain
+from .._control.controller import Controller
+from .._control.decisions import Decision
+from .._workers.pool import Seat
+from .outcomes import Overloaded, ServiceStatistics
+from .performers import Performers, Ticket
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+
+class Service(Generic[Request, Reply]):
+    """A running service, made by `open_service`."""
+
+    def __init__(
+        self,
+        name: str,
+        handler: Callable[[Request], Awaitable[Reply]],
+        fallback: Callable[[Request], Any] | None,
+        options: ChainOptions,
+        controller: Controller,
+    ) -> None:
+        self._name = name
+        self._handler = handler
+        self._fallback = fallback
+        self._controller = controller
+        options.on_drop = self._on_drop
+        self._chain: LabelledChain[Ticket] = LabelledChain(options)
+        self._tx: SendChain[Ticket] = SendChain(self._chain)
+        self._pool = Performers(name, self._chain, trio.lowlevel.current_clock().current_time)
+        self._turn = current_turn()
+        self._accepting = True
+        self._shutting_down = False
+        self._calls = self._unfinished = self._fallbacks = 0
+        self._outcomes: Counter[str] = Counter()
+        self._running = 0
+        self._scopes: set[trio.CancelScope] = set()  # of the handlers and fallbacks in progress
+        self._changed = Bell()
+
+    def __repr__(self) -> str:
+        return f"<Service {self._name!r}: {self._pool.size} workers, {self._tx!r}>"
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """What the controller has lately done to the pool."""
+        return self._controller.decisions
+
+    @enable_ki_protection
+    async def call(self, request: Request) -> Reply:
+        """Return the handler's reply to ``request``, or else the fallback's.
+
+        Raises:
+            Overloaded: The request was turned away, and there is no fallback.
+            ChainAborted: The queue overflowed, and its policy is `Abort`.
+            trio.ClosedResourceError: The service's block has been left.
+            trio.BrokenResourceError: The block failed or was cancelled during the call.
+        """
+        await checkpoint_if_cancelled()
+        self._unfinished += 1
+        try:
+            if not self._accepting:
+                raise self._refusal(accepted=False)
+            ticket = Ticket(request)
+            self._calls += 1
+            outcome = "failed"
+            try:
+                label = self._chain.label(request)  # type: ignore[arg-type]
+                label.item = ticket
+                policy = self._chain.offer(ticket, label)
+                if ticket.seat is None:
+                    await self._wait_for_seat(ticket, label, policy)
+                if ticket.seat is not None:
+                    reply = await self._perform(request, ticket.seat)
+                    outcome = "completed"
+                    return reply
+                assert ticket.refusal is not None
+                outcome = ticket.refusal
+            except BaseException as error:
+                if not isinstance(error, Exception) or self._shutting_down:
+                    outcome = "cancelled"
+                raise
+            finally:
+                self._outcomes[outcome] += 1
+            if self._fallback is None:
+                raise Overloaded(ticket.refusal, request, self._name)
+            self._fallbacks += 1
+            return await self._run(self._fallback, request)
+        finally:
+            self._unfinished -= 1
+            if not self._accepting:
+                self._changed.ring()
+            if self._turn.spend():
+                await self._turn.pause()
+
+    async def _wait_for_seat(self, ticket: Ticket, label: Label, policy: Overflow | None) -> None:
+        """Return with the ticket settled, or raise with nothing of it left in the service."""
+        chain = self._chain
+        ticket.deadline = trio.current_effective_deadline()
+        try:
+            if policy is not None and policy.after:
+                with trio.move_on_at(self._pool.latest_start(ticket)) as patience:
+                    policy = await wait_for_room(self._tx, ticket, label, policy)
+                if patience.cancelled_caught:
+                    ticket.refusal = "deadline"
+                    return
+            if policy is not None:
+                self._overflow(ticket, label, policy)
+            while label in chain.buffer:
+                await self._wait_in_queue(ticket, label)
+            await checkpoint_if_cancelled()
+            if ticket.seat is None and ticket.refusal is None:
+                raise self._refusal()
+        except BaseException:
+            if label in chain.buffer:
+                chain.drop([chain.remove(label)], "closed")
+            if ticket.seat is not None:
+                self._pool.release(ticket.seat, ran=False)
+            raise
+
+    async def _wait_in_queue(self, ticket: Ticket, label: Label) -> None:
+        # The caller keeps its own timer, so it is answered even if every worker is stuck.
+        chain = self._chain
+        expires = math.inf if chain.options.max_age is None else label.expires
+        latest_start = self._pool.latest_start(ticket)
+        if min(expires, latest_start) == math.inf:
+            await ticket.wait()
+            return
+        with trio.move_on_at(min(expires, latest_start)):
+            await ticket.wait()
+        chain.expire()
+        if label in chain.buffer and trio.current_time() >= self._pool.latest_start(ticket):
+            chain.drop([chain.remove(label)], "closed")
+            ticket.refusal = "deadline"
+
+    def _overflow(self, ticket: Ticket, label: Label, policy: Overflow) -> None:
+        try:
+            react(self._chain, ticket, label, policy)
+        except ChainFull:
+            ticket.refusal = "rejected"
+        except ChainAborted:
+            self._stop_accepting()
+            raise ChainAborted(str(self._chain.refusal()), ticket.request) from None
+        if ticket.refusal == "evicted":
+            ticket.refusal = "rejected"  # it never had a place
+
+    @staticmethod
+    def _on_drop(ticket: Ticket, reason: DropReason) -> None:
+        if reason == "overflow":
+            ticket.refusal = "evicted"
+        elif reason == "expired":
+            ticket.refusal = "expired"
+        ticket.ring()
+
+    async def _perform(self, request: Request, seat: Seat) -> Reply:
+        self._running += 1
+        try:
+            return await self._run(self._handler, request)
+        finally:
+            self._running -= 1
+            self._pool.release(seat, ran=True)
+
+    async def _run(self, fn: Callable[[Request], Any], request: Request) -> Reply:
+        """Run user code in the caller's task, such that the service can still stop it."""
+        with trio.CancelScope() as scope:
+            self._scopes.add(scope)
+            try:
+                if not self._shutting_down:
+                    reply: Reply = await _call_interruptibly(fn, request)
+                    return reply
+            finally:
+                self._scopes.remove(scope)
+        raise self._refusal()
+
+    def _refusal(self, accepted: bool = True) -> Exception:
+        if self._chain.aborted:
+            return self._chain.refusal()
+        if accepted:
+            return trio.BrokenResourceError(f"service {self._name!r} was shut down in mid-call")
+        return trio.ClosedResourceError(f"service {self._name!r} is closed")
+
+    def statistics(self) -> ServiceStatistics:
+        """Count the calls by outcome, and describe the queue and the pool."""
+        outcomes = self._outcomes
+        return ServiceStatistics(
+            name=self._name,
+            calls=self._calls,
+            waiting=self._calls - self._running - outcomes.total(),
+            running=self._running,
+            completed=outcomes["completed"],
+            failed=outcomes["failed"],
+            cancelled=outcomes["cancelled"],
+            rejected=outcomes["rejected"],
+            evicted=outcomes["evicted"],
+            expired=outcomes["expired"],
+            deadline=outcomes["deadline"],
+            fallbacks=self._fallbacks,
+            queue=self._chain.statistics(),
+            pool=self._pool.statistics(),
+        )
+
+    async def _supervise(self) -> None:
+        """Return once the service has drained. If cancelled, stop its calls and wait for them."""
+        try:
+            while (self._accepting or self._unfinished) and not self._chain.aborted:
+                await self._changed.wait()
+        finally:
+            self._shut_down()
+            with trio.CancelScope(shield=True):
+                while self._unfinished:
+                    await self._changed.wait()
+        if self._chain.aborted:
+            await trio.lowlevel.checkpoint()  # if a caller's error is ending the block, let it
+            raise self._chain.refusal()
+
+    def _shut_down(self) -> None:
+        self._accepting = False
+        self._shutting_down = True
+        self._chain.discard_all("closed")
+        self._tx.close()
+        for scope in list(self._scopes):
+            scope.cancel()
+
+    def _stop_accepting(self) -> None:
+        self._accepting = False
+        self._changed.ring()
+
+
+@disable_ki_protection
+async def _call_interruptibly(fn: Callable[[Any], Any], request: Any) -> Any:
+    reply = fn(request)
+    return await reply if type(reply) is CoroutineType or isawaitable(reply) else reply
