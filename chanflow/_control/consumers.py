@@ -17,7 +17,7 @@ from .._workers.functions import SyncFunctionError
 from .._workers.pool import PoolStatistics, Seat
 from .._workers.tasks import Handler, TaskPool
 from .auto import Auto, bounds_of
-from .decisions import DecisionLog
+from .decisions import Decision, DecisionLog
 
 
 class ChainPool(TaskPool):
@@ -108,6 +108,11 @@ class WorkerPool:
     def workers(self) -> int:
         """The pool's size. Just after it shrinks, more calls than this may be finishing."""
         return self._pool.size
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """The controller's latest decisions on this pool."""
+        return tuple(self._log.recent)
 
     def resize(self, workers: int) -> None:
         """Set the size. Under `Auto` it must be within the bounds, and the policy carries on."""

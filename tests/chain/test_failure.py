@@ -13,7 +13,7 @@ async def test_the_buffer_drains_before_the_failure():
     other.fail(Boom())
     assert await rx.receive_many(5) == [1, 2]
     for _ in range(2):
-        with pytest.raises(cf.SenderFailed, match="'jobs' failed with Boom$") as caught:
+        with pytest.raises(cf.SenderFailed, match=r"'jobs' failed with Boom$") as caught:
             await rx.receive()
         assert caught.value.__cause__ is first
 

@@ -30,7 +30,7 @@ async def test_it_reacts_after_two_idle_passes(mock_clock):
 
 async def test_reject_hands_the_item_back_without_printing_it():
     tx, rx = filled([1], overflow=cf.Reject(), name="jobs")
-    with pytest.raises(cf.ChainFull, match="'jobs' is full$") as caught:
+    with pytest.raises(cf.ChainFull, match=r"'jobs' is full$") as caught:
         await tx.send("secret")
     assert caught.value.item == "secret"
     assert "secret" not in repr(caught.value)

@@ -1,0 +1,245 @@
+import asyncio
+import collections
+import contextlib
+import functools
+
+import trio
+
+import chanflow as cf
+from benchmarks.jobs import Job, on_trio, on_uvloop
+
+TRIO = "trio channel"
+
+
+async def produce(tx, count):
+    with tx:
+        for item in range(count):
+            await tx.send(item)
+
+
+async def count_items(rx):
+    seen = 0
+    async for _ in rx:
+        seen += 1
+    return seen
+
+
+async def pump(count, open_channel, capacity, pairs=1):
+    tx, rx = open_channel(capacity)
+    counts = []
+
+    async def consume(rx):
+        counts.append(await count_items(rx))
+
+    async with trio.open_nursery() as nursery:
+        with tx:
+            for _ in range(pairs):
+                nursery.start_soon(produce, tx.clone(), count // pairs)
+                nursery.start_soon(consume, rx.clone())
+    return sum(counts)
+
+
+async def pump_queue(count, capacity):
+    queue = asyncio.Queue(capacity)
+
+    async def put_all():
+        for item in range(count):
+            await queue.put(item)
+        await queue.put(None)
+
+    task, seen = asyncio.create_task(put_all()), 0
+    while await queue.get() is not None:
+        seen += 1
+    await task
+    return seen
+
+
+async def pump_batches(count):
+    tx, rx = cf.open_chain(1024)
+
+    async def send_all():
+        with tx:
+            for start in range(0, count, 250):
+                await tx.send_many(list(range(start, start + 250)))
+
+    seen = 0
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(send_all)
+        with contextlib.suppress(trio.EndOfChannel):
+            while True:
+                seen += len(await rx.receive_many(250))
+    return seen
+
+
+async def nowait(count, open_channel):
+    tx, rx = open_channel(128)
+    for item in range(count):
+        tx.send_nowait(item)
+        rx.receive_nowait()
+    return item + 1
+
+
+async def overload(count, policy):
+    """Awaited sends, with a receiver that is stuck."""
+    if policy is cf.Redirect:
+        spill, _spilled = cf.open_chain(count)
+    tx, _rx = cf.open_chain(128, policy(spill) if policy is cf.Redirect else policy())
+    for item in range(count):
+        try:  # noqa: SIM105
+            await tx.send(item)
+        except cf.ChainFull:
+            pass
+    return tx.statistics().offered
+
+
+async def overload_nowait(count):
+    tx, _rx = cf.open_chain(128, cf.DropOldest())
+    for item in range(count):
+        tx.send_nowait(item)
+    return tx.statistics().offered
+
+
+async def overload_by_hand(count, awaited):
+    tx, rx = trio.open_memory_channel(128)
+    for item in range(count):
+        try:
+            tx.send_nowait(item)
+        except trio.WouldBlock:
+            rx.receive_nowait()
+            tx.send_nowait(item)
+        if awaited:
+            await trio.lowlevel.checkpoint()
+    return item + 1
+
+
+async def open_many(count, open_channel):
+    for opened in range(1, count + 1):  # noqa: B007
+        tx, rx = open_channel(8)
+        tx.clone().close()
+        tx.statistics()
+        tx.close()
+        rx.close()
+    return opened
+
+
+async def fan_out(count, broadcast):
+    counts = collections.Counter()
+
+    async def listen(rx):
+        seen = await count_items(rx)
+        counts[seen] += 1
+
+    async with trio.open_nursery() as nursery:
+        if broadcast:
+            tx = cf.Broadcast()
+            for _ in range(100):
+                nursery.start_soon(listen, tx.subscribe(128))
+            await produce(tx, count)
+        else:
+            channels = [trio.open_memory_channel(128) for _ in range(100)]
+            for _, rx in channels:
+                nursery.start_soon(listen, rx)
+            for item in range(count):
+                for tx, _ in channels:
+                    await tx.send(item)
+            for tx, _ in channels:
+                tx.close()
+    return min(counts)
+
+
+async def paced(count, policy):
+    tx, rx = cf.open_chain(128)
+    async with cf.open_controller() as controller, trio.open_nursery() as nursery:
+        controller.pace(tx, policy)
+        nursery.start_soon(produce, tx, count)
+        return await count_items(rx)
+
+
+def beside_trio(name, capacity, floor=None, aim=None, pairs=1, sizes=(5_000, 100_000), **options):
+    ours = on_trio(pump, functools.partial(cf.open_chain, **options), capacity, pairs)
+    peer = on_trio(pump, trio.open_memory_channel, capacity, pairs)
+    return Job(name, ours, TRIO, peer, sizes, floor, aim)
+
+
+OPTIONS = {
+    "a limit by key": {"limits": [cf.Limit(50_000, cf.Block(), key=lambda item: item % 8)]},
+    "Priority, 8 levels": {"order": cf.Priority(lambda item: item % 8)},
+    "Priority, all distinct": {"order": cf.Priority(lambda item: item * 7919 % 1_000_003)},
+    "RoundRobin, 8 keys": {"order": cf.RoundRobin(lambda item: item % 8)},
+    "max_age": {"max_age": 60},
+    "weigh": {"weigh": lambda item: 1},
+}
+
+JOBS = [
+    beside_trio("chain, capacity 128", 128, 6.5, 10),
+    beside_trio("chain, capacity 16", 16, 4, 6),
+    beside_trio("chain, capacity 0", 0, 1.15, 1.5, sizes=(5_000, 50_000)),
+    beside_trio("chain, 50 senders and 50 receivers", 128, pairs=50),
+    Job(
+        "chain, item by item",
+        on_trio(pump, cf.open_chain, 128),
+        "asyncio.Queue",
+        on_uvloop(pump_queue, 128),
+    ),
+    Job(
+        "chain, batches of 250",
+        on_trio(pump_batches),
+        "asyncio.Queue",
+        on_uvloop(pump_queue, 1024),
+        (20_000, 500_000),
+        8,
+        15,
+    ),
+    Job(
+        "chain, nowait calls",
+        on_trio(nowait, cf.open_chain),
+        TRIO,
+        on_trio(nowait, trio.open_memory_channel),
+    ),
+    *(
+        Job(
+            f"overload, {policy.__name__}",
+            on_trio(overload, policy),
+            "trio, by hand",
+            on_trio(overload_by_hand, True),
+            (2_000, 20_000),
+        )
+        for policy in (cf.DropNewest, cf.DropOldest, cf.Reject, cf.Redirect)
+    ),
+    Job(
+        "overload, DropOldest, nowait",
+        on_trio(overload_nowait),
+        "trio, by hand",
+        on_trio(overload_by_hand, False),
+    ),
+    Job(
+        "open, clone, statistics, close",
+        on_trio(open_many, cf.open_chain),
+        TRIO,
+        on_trio(open_many, trio.open_memory_channel),
+        (500, 10_000),
+    ),
+    *(
+        beside_trio(f"{name}, capacity {capacity:,}", capacity, 3, 5, **options)
+        for name, options in OPTIONS.items()
+        for capacity in (128, 100_000)
+    ),
+    *(
+        Job(
+            f"paced by {type(policy).__name__}",
+            on_trio(paced, policy),
+            f"{TRIO}, unpaced",
+            on_trio(pump, trio.open_memory_channel, 128),
+            (2_000, 20_000),
+        )
+        for policy in (cf.Watermarks(), cf.Smooth())
+    ),
+    Job(
+        "Broadcast to 100",
+        on_trio(fan_out, True),
+        "a loop over trio channels",
+        on_trio(fan_out, False),
+        (200, 1_500),
+        5,
+    ),
+]

@@ -1,0 +1,222 @@
+import asyncio
+import atexit
+import functools
+import io
+import random
+import shutil
+import tempfile
+from pathlib import Path
+
+import trio
+from rich.console import Console
+from streamable import stream
+
+import chanflow as cf
+from benchmarks.chains import count_items
+from benchmarks.jobs import Job, on_trio, on_uvloop
+from chanflow import observe
+
+STREAMABLE = "streamable"
+
+
+def three_stages(pipeline):
+    return pipeline.map(lambda n: n + 1).filter(lambda n: n > 0).map(lambda n: n * 2)
+
+
+async def collected(count, build):
+    return len(await build(cf.source(range(count))).collect())
+
+
+async def iterated(count, build):
+    async with build(cf.source(range(count))).open() as run:
+        return await count_items(run)
+
+
+async def streamed(count, build):
+    return len([item async for item in build(stream(range(count)))])
+
+
+async def checkpoint(item):
+    await trio.lowlevel.checkpoint()
+    return item
+
+
+async def sleep_0(item):
+    await asyncio.sleep(0)
+    return item
+
+
+def pool(workers=32, **options):
+    return lambda flow: flow.map(checkpoint, workers=workers, **options)
+
+
+async def expanded(count):
+    async def visit(item, add):
+        for child in range(4 * item + 1, min(count, 4 * item + 5)):
+            add(child)
+        await trio.lowlevel.checkpoint()
+
+    return len(await cf.source([0]).expand(visit, workers=32).collect())
+
+
+async def keyed_rate(count):
+    return await collected(count, pool(rate=cf.Rate(10**9, key=lambda item: item % 100)))
+
+
+async def many_small(count, run_one, build):
+    return sum([await run_one(10, build) for _ in range(count)]) // 10
+
+
+async def async_range(count):
+    for item in range(count):
+        yield item
+
+
+async def from_async(count):
+    return len(await cf.source(async_range(count)).map(abs).collect())
+
+
+async def stream_from_async(count):
+    return len([item async for item in stream(async_range(count)).map(abs)])
+
+
+async def into_chain(count):
+    tx, rx = cf.open_chain(128)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(three_stages(cf.source(range(count))).into, tx)
+        return await count_items(rx)
+
+
+async def relay(rx, tx):
+    async for item in rx:
+        await tx.send(item)
+
+
+@functools.cache
+def log_file(lines):
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    rng = random.Random(lines)
+    path = Path(folder, "log")
+    with path.open("w") as file:
+        for _ in range(lines):
+            words = (f"{rng.getrandbits(rng.randint(8, 80)):x}" for _ in range(rng.randint(8, 24)))
+            print(*words, file=file)
+    return path
+
+
+async def count_words(lines):
+    seen = words = 0
+
+    def count(fields):
+        nonlocal seen, words
+        seen += 1
+        words += len(fields)
+
+    await cf.read_lines(log_file(lines)).map(str.split).for_each(count)
+    return seen
+
+
+def count_words_in_a_loop(lines):
+    seen = words = 0
+    with log_file(lines).open(encoding="utf-8") as file:
+        for line in file:
+            seen += 1
+            words += len(line.split())
+    return seen
+
+
+async def watched(count):
+    async with (
+        pool()(cf.source(range(count))).open() as run,
+        observe.dashboard(run, console=terminal()),
+        observe.record(run),
+    ):
+        return await count_items(run)
+
+
+def terminal():
+    return Console(file=io.StringIO(), force_terminal=True, width=120)
+
+
+def beside_streamable(name, ours, theirs=None, run=collected, **details):
+    peer = on_uvloop(streamed, theirs or ours)
+    return Job(name, on_trio(run, ours), STREAMABLE, peer, **details)
+
+
+def beside_plain_pool(name, ours, floor=0.5, sizes=(3_000, 50_000)):
+    return Job(name, ours, "the plain pool", on_trio(collected, pool()), sizes, floor)
+
+
+JOBS = [
+    beside_streamable("three sync stages, collected", three_stages, floor=1.8, aim=2.5),
+    beside_streamable("three sync stages, async for", three_stages, run=iterated),
+    Job(
+        "three sync stages, into",
+        on_trio(into_chain),
+        STREAMABLE,
+        on_uvloop(streamed, three_stages),
+    ),
+    beside_streamable(
+        "ordered async map, 32 workers",
+        pool(),
+        lambda items: items.map(sleep_0, concurrency=32),
+        sizes=(3_000, 50_000),
+        floor=1.25,
+        aim=2,
+    ),
+    beside_streamable(
+        "unordered async map, 32 workers",
+        pool(ordered=False),
+        lambda items: items.map(sleep_0, concurrency=32, as_completed=True),
+        sizes=(3_000, 50_000),
+    ),
+    beside_streamable(
+        "async map, one worker", pool(1), lambda items: items.map(sleep_0), sizes=(3_000, 50_000)
+    ),
+    beside_streamable(
+        "batch, then flat_map",
+        lambda flow: flow.batch(100).flat_map(lambda batch: batch),
+        lambda items: items.group(100).flatten(),
+    ),
+    beside_streamable("take", lambda items: items.take(10**9)),
+    beside_streamable("buffer", lambda items: items.buffer(128), sizes=(3_000, 50_000)),
+    beside_streamable(
+        "through",
+        lambda flow: flow.through(relay),
+        lambda items: items.buffer(64),
+        sizes=(3_000, 50_000),
+    ),
+    Job("async source", on_trio(from_async), STREAMABLE, on_uvloop(stream_from_async)),
+    Job(
+        "a ten-item flow",
+        on_trio(many_small, collected, three_stages),
+        STREAMABLE,
+        on_uvloop(many_small, streamed, three_stages),
+        (100, 1_000),
+    ),
+    Job(
+        "read_lines, split, count",
+        on_trio(count_words),
+        "a plain loop",
+        count_words_in_a_loop,
+        (10_000, 300_000),
+        0.4,
+        0.7,
+    ),
+    beside_plain_pool("Auto, held at 32", on_trio(collected, pool(cf.Auto(32, 32))), 0.9),
+    beside_plain_pool("key", on_trio(collected, pool(key=lambda item: item % 100))),
+    beside_plain_pool("retry", on_trio(collected, pool(retry=cf.Retry(3)))),
+    beside_plain_pool("rate", on_trio(collected, pool(rate=cf.Rate(10**9)))),
+    beside_plain_pool("rate by key", on_trio(keyed_rate)),
+    beside_plain_pool("timeout", on_trio(collected, pool(timeout=60))),
+    beside_plain_pool("expand", on_trio(expanded)),
+    Job(
+        "dashboard and record",
+        on_trio(watched),
+        "the same run, unwatched",
+        on_trio(iterated, pool()),
+        (200_000, 600_000),
+        0.97,
+    ),
+]

@@ -1,0 +1,150 @@
+import asyncio
+import atexit
+import functools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import culsans
+import trio
+from distributed import Client, LocalCluster
+from streamable import stream
+
+import chanflow as cf
+from benchmarks.chains import count_items, produce
+from benchmarks.flows import collected
+from benchmarks.jobs import Job, on_trio, on_uvloop
+from benchmarks.work import spin, steps_for
+
+
+def put_all(put, count):
+    for item in range(count):
+        put(item)
+
+
+def get_all(get, count):
+    return sum(get() is not None for _ in range(count))
+
+
+async def thread_to_task(count):
+    def send_all(tx):
+        with tx:
+            put_all(tx.send, count)
+
+    tx, rx = cf.open_chain(128)
+    async with trio.open_nursery() as nursery:
+        with tx:
+            nursery.start_soon(trio.to_thread.run_sync, send_all, tx.clone_for_thread())
+        return await count_items(rx)
+
+
+async def task_to_thread(count):
+    tx, rx = cf.open_chain(128)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(produce, tx, count)
+        return await trio.to_thread.run_sync(get_all, rx.clone_for_thread().receive, count)
+
+
+async def culsans_to_task(count):
+    queue, seen = culsans.Queue(128), 0
+    thread = asyncio.create_task(asyncio.to_thread(put_all, queue.sync_q.put, count))
+    get = queue.async_q.get
+    while seen < count:
+        await get()
+        seen += 1
+    await thread
+    return seen
+
+
+async def culsans_to_thread(count):
+    queue = culsans.Queue(128)
+    thread = asyncio.create_task(asyncio.to_thread(get_all, queue.sync_q.get, count))
+    put = queue.async_q.put
+    for item in range(count):
+        await put(item)
+    return await thread
+
+
+async def thread_source(count):
+    return len(await cf.source(range(count), run_in="thread").collect())
+
+
+async def computed(count, seconds, run_in):
+    flow = cf.source([steps_for(seconds)] * count)
+    return len(await flow.map(spin, workers=2, run_in=run_in()).collect())
+
+
+def mapped_by_processes(count):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
+        return len(list(executor.map(spin, [steps_for(10e-6)] * count)))
+
+
+@functools.cache
+def dask_executor():
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    client = Client(cluster)
+    atexit.register(cluster.close)
+    atexit.register(client.close)
+    return client.get_executor()
+
+
+def mapped_by_dask(count):
+    # Distinct items, or Dask would run them all as one call.
+    steps = steps_for(10e-6)
+    return len(list(dask_executor().map(lambda _: spin(steps), range(count))))
+
+
+THREADS = (2_000, 30_000)
+
+JOBS = [
+    Job(
+        "cheap function, 4 threads",
+        on_trio(collected, lambda flow: flow.map(abs, workers=4, run_in="thread")),
+        "streamable",
+        lambda count: len(list(stream(range(count)).map(abs, concurrency=4))),
+        THREADS,
+        2,
+        8,
+    ),
+    Job(
+        "thread to task",
+        on_trio(thread_to_task),
+        "culsans",
+        on_uvloop(culsans_to_task),
+        THREADS,
+        2,
+        6,
+    ),
+    Job(
+        "task to thread", on_trio(task_to_thread), "culsans", on_uvloop(culsans_to_thread), THREADS
+    ),
+    Job("thread source", on_trio(thread_source), "culsans", on_uvloop(culsans_to_task), THREADS),
+    Job(
+        "1 ms of CPU, 2 processes",
+        on_trio(computed, 1e-3, lambda: "process"),
+        "a plain loop",
+        lambda count: len([spin(steps_for(1e-3)) for _ in range(count)]),
+        (1_000, 6_000),
+        1.6,
+        1.9,
+    ),
+    Job(
+        "10 µs of CPU, 2 processes",
+        on_trio(computed, 10e-6, lambda: "process"),
+        "the executor's map",
+        mapped_by_processes,
+        (10_000, 50_000),
+        5,
+        20,
+    ),
+    Job(
+        "10 µs of CPU, Dask",
+        on_trio(computed, 10e-6, dask_executor),
+        "the executor's map",
+        mapped_by_dask,
+        (300, 2_000),
+        5,
+        20,
+    ),
+]

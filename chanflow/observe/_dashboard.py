@@ -1,0 +1,67 @@
+"""A live table on a terminal, or a line now and then elsewhere."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import trio
+
+from .._base.checks import check_optional, check_period
+from ._extras import require
+from ._rows import Subjects, Watchable
+from ._ticking import ticking
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_LIVE_INTERVAL = 0.5
+_PLAIN_INTERVAL = 10.0
+
+
+@asynccontextmanager
+async def dashboard(
+    *subjects: Watchable,
+    interval: float | None = None,
+    console: Console | None = None,
+    **named: Watchable,
+) -> AsyncIterator[None]:
+    """Show the subjects on standard error while the block lasts. Needs the "dashboard" extra.
+
+    Args:
+        *subjects: Runs, chain ends, broadcasts, pools and services.
+        interval: Seconds between updates: by default 0.5 on a terminal, and 10 elsewhere.
+        console: A rich console to use in place of standard error.
+        **named: More subjects, under names of your choice.
+    """
+    require("rich", "dashboard")
+    from rich.console import Console
+    from rich.live import Live
+
+    from ._views import View
+
+    check_optional(check_period, interval=interval)
+    view = View(Subjects(subjects, named), trio.current_time)
+    output = console or Console(stderr=True)
+    if not output.is_terminal or output.is_dumb_terminal:
+
+        def print_line() -> None:
+            output.out(view.line(), highlight=False)
+
+        async with ticking(print_line, interval or _PLAIN_INTERVAL, "dashboard"):
+            yield
+        return
+    # Prints go above the table, unless they are meant for a file or a pipe.
+    live = Live(console=output, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
+    with live:
+        try:
+            async with ticking(
+                lambda: live.update(view.table(), refresh=True),
+                interval or _LIVE_INTERVAL,
+                "dashboard",
+            ):
+                yield
+        finally:
+            live.update(view.table(overall=True))

@@ -1,0 +1,21 @@
+"""Doing something at intervals for as long as a block lasts."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._base.raising import open_bare_nursery
+
+
+@asynccontextmanager
+async def ticking(tick: Callable[[], None], interval: float, name: str) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            await trio.sleep(interval)
+            tick()
+
+    async with open_bare_nursery() as nursery:
+        nursery.start_soon(repeat, name=f"chanflow {name}")
+        yield
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,95 @@
+"""What the dashboard shows. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Callable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Column, Table
+from rich.text import Text
+
+import chanflow as cf
+
+from ._rows import Row, Snapshot, Subjects, label_of, printable
+
+_BAR_WIDTH = 10
+_DECISIONS_SHOWN = 4
+
+
+class View:
+    def __init__(self, subjects: Subjects, now: Callable[[], float]) -> None:
+        self._subjects = subjects
+        self._several = len(subjects) > 1
+        self._now = now
+        self._first = self._last = (now(), subjects.snapshot())
+
+    def _advance(self, overall: bool) -> tuple[Snapshot, list[tuple[Row, float]]]:
+        """Take a snapshot, with each row's items a second since the last, or the first."""
+        then, before = self._first if overall else self._last
+        self._last = now, snapshot = self._now(), self._subjects.snapshot()
+        pairs = zip(snapshot.rows, before.rows, strict=True)
+        return snapshot, [(row, (row.items - old.items) / (now - then or 1)) for row, old in pairs]
+
+    def table(self, overall: bool = False) -> RenderableType:
+        snapshot, rows = self._advance(overall)
+        numbers = (Column(title, justify="right") for title in ("workers", "items", "items/s"))
+        name = Column("stage", no_wrap=True, max_width=24)
+        table = Table(name, "fill", *numbers, "lost", "", box=None, pad_edge=False)
+        for row, rate in rows:
+            table.add_row(
+                Text(label_of(row, self._several), style="bold" if row.bottleneck else ""),
+                Text()
+                if row.fill is None
+                else _bar(row.fill, "yellow" if row.fill > 0.8 else "green"),
+                Text(str(row.workers or "")),
+                Text(f"{row.items:,}"),
+                Text(_rate(rate)),
+                Text(_losses(row), style="red"),
+                Text("bottleneck" if row.bottleneck else "", style="bold magenta"),
+            )
+        return Group(table, *self._footer(snapshot))
+
+    def _footer(self, snapshot: Snapshot) -> Iterator[Text]:
+        for subject, progress in snapshot.progress.items():
+            title = f"{printable(subject)} " if self._several else "read "
+            yield Text.assemble(title, _bar(_share(progress), "cyan"), f"  {_amount(progress)}")
+        for decision in self._subjects.decisions()[-_DECISIONS_SHOWN:]:
+            age = self._now() - decision.time
+            text = f"{age:3.0f} s ago  {decision.subject}: {decision.change} ({decision.reason})"
+            yield Text(printable(text), style="dim", no_wrap=True, overflow="ellipsis")
+
+    def line(self) -> str:
+        snapshot, rows = self._advance(overall=False)
+        parts = [f"read {_amount(progress)}" for progress in snapshot.progress.values()]
+        for row, rate in rows:
+            figures = [
+                f"{_rate(rate)}/s",
+                "" if row.fill is None else f"fill {row.fill:.0%}",
+                f"{row.workers} workers" if (row.workers or 0) > 1 else "",
+                _losses(row),
+                "bottleneck" if row.bottleneck else "",
+            ]
+            parts.append(f"{label_of(row, self._several)} {', '.join(filter(None, figures))}")
+        return " | ".join(parts)
+
+
+def _bar(share: float, colour: str) -> Text:
+    full = round(share * _BAR_WIDTH)
+    return Text.assemble(("█" * full, colour), ("░" * (_BAR_WIDTH - full), "dim"), f" {share:4.0%}")
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.{0 if rate >= 10 else 1}f}"
+
+
+def _losses(row: Row) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in row.lost.items() if count)
+
+
+def _share(progress: cf.Progress) -> float:
+    return min(1.0, progress.done / progress.total) if progress.total else 1.0
+
+
+def _amount(progress: cf.Progress) -> str:
+    if progress.unit == "bytes":
+        return f"{decimal(progress.done)} of {decimal(progress.total)}"
+    return f"{progress.done:,} of {progress.total:,} items"
