@@ -3,11 +3,13 @@ import time
 import pytest
 
 from benchmarks import chains, flows, offloading, selecting, services
+from benchmarks.jobs import CLOCK
 
 JOBS = [*chains.JOBS, *selecting.JOBS, *flows.JOBS, *offloading.JOBS, *services.JOBS]
 SECONDS_PER_CASE = 0.6
 
 
+@pytest.mark.benchmark(timer=CLOCK.now)
 @pytest.mark.parametrize("side", ["ours", "peer"])
 @pytest.mark.parametrize("scale", ["small", "large"])
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)
@@ -15,14 +17,13 @@ def test_job(job, scale, side, benchmark, timings):
     size = job.sizes[scale == "large"]
     if benchmark.disabled and scale == "large":
         pytest.skip("the smoke run uses the small size")
-    count = size if side == "ours" else int(size * job.peer_share)
     run = getattr(job, side)
     benchmark.group = f"{job.name}, {size} items"
     began = time.perf_counter()
-    assert run(count) == count  # also the warm-up
+    assert run(size) == size  # also the warm-up
     if benchmark.disabled:
         benchmark(int)  # the plugin warns if the fixture goes unused
     else:
         rounds = max(3, min(100, int(SECONDS_PER_CASE / (time.perf_counter() - began))))
-        benchmark.pedantic(run, (count,), rounds=rounds)
-        timings.setdefault(job, {})[size, side] = benchmark.stats.stats.min / count
+        benchmark.pedantic(run, (size,), rounds=rounds)
+        timings.setdefault(job, {})[size, side] = benchmark.stats.stats.min / size

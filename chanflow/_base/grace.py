@@ -11,8 +11,8 @@ import trio
 
 
 class Grace:
-    def __init__(self, granted: bool = True) -> None:
-        self._granted = granted
+    def __init__(self) -> None:
+        self._granted = True
         self._shields: set[trio.CancelScope] = set()
 
     @contextmanager

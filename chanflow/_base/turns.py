@@ -6,11 +6,11 @@ that wakes from some other wait inherits what is left, and at worst yields early
 """
 
 import math
+import sys
 from collections.abc import Callable
 from time import perf_counter
 
 import trio
-import trio.testing
 from trio.lowlevel import cancel_shielded_checkpoint
 
 TURN_SECONDS = 0.001
@@ -56,7 +56,8 @@ _run_turn = trio.lowlevel.RunVar[Turn]("chanflow turn")
 
 
 def on_virtual_time() -> bool:
-    return isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
+    testing = sys.modules.get("trio.testing")  # importing it would import pytest too
+    return testing is not None and isinstance(trio.lowlevel.current_clock(), testing.MockClock)
 
 
 def current_turn() -> Turn:

@@ -7,7 +7,7 @@ goes first once its quota has room.
 
 import math
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import trio
@@ -27,7 +27,7 @@ _NO_QUOTAS: list[Quota] = []
 
 class LabelledChain(Chain[T]):
     __slots__ = (
-        "_aside", "_aside_at", "_freed", "_index", "_key", "_ledgers", "_line", "_max_age",
+        "_aside", "_aside_at", "_freed", "_index", "_key", "_ledgers", "_line", "_max_age", "_now",
         "_used", "_weigh",
     )  # fmt: skip
 
@@ -38,6 +38,7 @@ class LabelledChain(Chain[T]):
         self._used: float = 0
         self._weigh = options.weigh
         self._max_age = options.max_age
+        self._now: Callable[[], float] = trio.current_time
         self._ledgers = [Ledger(limit) for limit in options.limits]
         self._key = getattr(options.order, "key", None)
         self._index: PriorityIndex | RoundRobinIndex | None = None
@@ -56,7 +57,7 @@ class LabelledChain(Chain[T]):
 
     @trio.lowlevel.disable_ki_protection
     def label(self, item: T) -> Label:
-        if self._max_age is not None:
+        if self._max_age is not None and self._now() >= self.next_expiry:
             self.expire()
         label = Label()
         label.item = item
@@ -84,9 +85,34 @@ class LabelledChain(Chain[T]):
             raise
         return label
 
+    def offer(self, item: T, label: Label, paced: bool = True) -> Overflow | None:
+        if self.open_road and self._used + label.weight < self.capacity:
+            for ledger, key in label.quotas:
+                if ledger.counts.get(key, 0) >= ledger.count:
+                    break
+            else:
+                self.push(item, label)
+                return None
+        policy = super().offer(item, label, paced)
+        self.open_road = not (
+            self.receivers or self.listeners or self.senders or self.gate or self.refusing
+        )
+        return policy
+
+    def take(self) -> T:
+        if (
+            self.buffer
+            and self.open_road
+            and (self._max_age is None or self._now() < self.next_expiry)
+        ):
+            self.delivered += 1
+            return self.pop()
+        return super().take()
+
     def obstacle(self, label: Label) -> Overflow | None:
-        if label.quotas and (quota := self._full_quota(label)):
-            return self._quota_policy(label, quota)
+        for ledger, key in label.quotas:
+            if ledger.counts.get(key, 0) >= ledger.count and (quota := self._full_quota(label)):
+                return self._quota_policy(label, quota)
         if self._line or self._freed:
             gate = self.gate
             if gate is None or gate.is_open:
@@ -120,11 +146,6 @@ class LabelledChain(Chain[T]):
         return ledger.overflow
 
     def push(self, item: T, label: Label) -> None:
-        self._add(label)
-        if self._used > self.peak:
-            self.peak = self._used
-
-    def _add(self, label: Label) -> None:
         if self._index is not None:
             try:
                 self._index.add(label)
@@ -132,37 +153,37 @@ class LabelledChain(Chain[T]):
                 error.add_note(f"while comparing priorities in {self}; the item was not sent")
                 raise
         self.buffer[label] = None
-        self._used += label.weight
+        self._used = used = self._used + label.weight
+        if used > self.peak:
+            self.peak = used
         for ledger, key in label.quotas:
             ledger.add(key, label)
         if self._max_age is not None:
-            label.expires = trio.current_time() + self._max_age
+            if len(self.buffer) == 1:
+                self._now = trio.lowlevel.current_clock().current_time  # twice as quick
+            label.expires = self._now() + self._max_age
             if label.expires < self.next_expiry:
                 self.next_expiry = label.expires
                 self.expiry_rota.nudge()
 
-    def pop(self) -> T:
-        if self._index is None:
-            label = self.buffer.popitem(False)[0]
+    def pop(self, label: Label | None = None) -> T:
+        """Take the next item, or the given one out of turn. The caller accounts for it."""
+        buffer, index = self.buffer, self._index
+        if label is not None:
+            del buffer[label]
+            if index is not None:
+                index.remove(label)
+        elif index is None:
+            label = buffer.popitem(False)[0]
         else:
-            label = self._index.pop()
-            del self.buffer[label]
-        return self._release(label)
-
-    def remove(self, label: Label) -> T:
-        """Take a buffered item out of turn. The caller accounts for it."""
-        del self.buffer[label]
-        if self._index is not None:
-            self._index.remove(label)
-        return self._release(label)
-
-    def _release(self, label: Label) -> T:
+            label = index.pop()
+            del buffer[label]
         # Starting again from 0 keeps rounding errors from piling up.
-        self._used = self._used - label.weight if self.buffer else 0
-        for quota in label.quotas:
-            quota[0].remove(quota[1], label)
-            if self._aside and quota in self._aside:
-                self._freed[quota] = None
+        self._used = self._used - label.weight if buffer else 0
+        for ledger, key in label.quotas:
+            ledger.remove(key, label)
+            if self._aside and (ledger, key) in self._aside:
+                self._freed[ledger, key] = None
         item: T = label.item
         return item
 
@@ -170,20 +191,21 @@ class LabelledChain(Chain[T]):
         if not (self.buffer or self.capacity):
             return [item]
         bound = max(self.capacity, self._used)  # after shrinking, swap like for like
-        self._add(label)
+        peak = self.peak
+        self.push(item, label)
         losers = [
-            self.remove(ledger.oldest(key))
+            self.pop(ledger.oldest(key))
             for ledger, key in label.quotas
             if ledger.counts[key] > ledger.count
         ]
         while self._used > bound and len(self.buffer) > 1:
             victim = next(iter(self.buffer)) if self._index is None else self._index.victim()
-            losers.append(self.remove(victim))
-        self.peak = max(self.peak, self._used)
+            losers.append(self.pop(victim))
+        self.peak = max(peak, self._used)
         return losers
 
     def expire(self) -> None:
-        if self.next_expiry == math.inf or (now := trio.current_time()) < self.next_expiry:
+        if (now := trio.current_time()) < self.next_expiry:
             return
         stale = []
         self.next_expiry = math.inf
@@ -192,7 +214,7 @@ class LabelledChain(Chain[T]):
             if oldest.expires > now:
                 self.next_expiry = oldest.expires
                 break
-            stale.append(self.remove(oldest))
+            stale.append(self.pop(oldest))
         self.drop(stale, "expired")
 
     def enqueue_sender(self, waiter: Waiter) -> None:

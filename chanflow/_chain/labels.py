@@ -53,9 +53,10 @@ class Ledger:
             self.members[key][label] = None
 
     def remove(self, key: Hashable, label: Label) -> None:
-        held = self.counts.pop(key) - 1
-        if held:
-            self.counts[key] = held
+        counts = self.counts
+        held = counts[key] = counts[key] - 1
+        if not held:
+            del counts[key]
         if self.members is not None:
             if held:
                 del self.members[key][label]

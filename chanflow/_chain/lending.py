@@ -7,6 +7,7 @@ trio's thread to settle the chain.
 """
 
 import threading
+import time
 from typing import Any
 
 import trio
@@ -14,16 +15,18 @@ import trio
 from .._base.nothing import NOTHING
 from .state import Chain
 
+_NAP_SECONDS = 1e-6  # in effect, the shortest sleep that the system has
+
 
 class SideLoan:
-    __slots__ = ("_chain", "_lent", "_lock", "_settle_asked", "_token")
+    __slots__ = ("_chain", "_lent", "_lock", "_settle_asked", "_token", "_used_since_nap")
 
     def __init__(self, chain: Chain[Any]) -> None:
         self._chain = chain
         self._token = trio.lowlevel.current_trio_token()
         self._lock = threading.Lock()
         self._lent = True
-        self._settle_asked = False
+        self._settle_asked = self._used_since_nap = False
 
     def recall(self) -> None:
         with self._lock:
@@ -44,6 +47,7 @@ class SideLoan:
             chain.buffer.append(item)
             if used >= chain.peak:
                 chain.peak = used + 1
+        self._used_since_nap = True
         if not self._settle_asked:
             self._ask_to_settle()
         return True
@@ -55,9 +59,18 @@ class SideLoan:
                 return NOTHING
             item = chain.buffer.popleft()
             chain.delivered += 1
+        self._used_since_nap = True
         if not self._settle_asked:
             self._ask_to_settle()
         return item
+
+    def nap(self) -> bool:
+        """In a busy stream, letting trio's thread run for a moment is cheaper than queueing."""
+        if not (self._lent and self._used_since_nap):
+            return False
+        self._used_since_nap = False
+        time.sleep(_NAP_SECONDS)
+        return True
 
     def _ask_to_settle(self) -> None:
         self._settle_asked = True
@@ -81,6 +94,8 @@ def lend_send_side(chain: Chain[Any]) -> SideLoan | None:
 def lend_take_side(chain: Chain[Any]) -> SideLoan | None:
     if chain.take_loan is None and _can_lend(chain) and not (chain.receivers or chain.listeners):
         chain.quick = False
+        chain.room = 0
+        chain.note_peak()
         chain.take_loan = SideLoan(chain)
     return chain.take_loan if isinstance(chain.take_loan, SideLoan) else None
 

@@ -98,12 +98,19 @@ class ChainOptions:
 
     def __attrs_post_init__(self) -> None:
         check_capacity("capacity", self.capacity)
-        check_overflow("overflow", self.overflow)
-        check_count("yield_every", self.yield_every, 1, "use 1 to yield on every call")
-        check_type("order", self.order, Order, "Fifo(), Priority(key) or RoundRobin(key)")
-        check_optional(check_name, name=self.name)
-        check_optional(check_period, max_age=self.max_age)
-        check_optional(check_sync_callable, on_drop=self.on_drop, weigh=self.weigh)
+        # Chains are opened by the thousand, so defaults skip their checks.
+        if self.overflow is not BLOCK:
+            check_overflow("overflow", self.overflow)
+        if self.yield_every is not TURN_CALLS:
+            check_count("yield_every", self.yield_every, 1, "use 1 to yield on every call")
+        if self.order is not FIFO:
+            check_type("order", self.order, Order, "Fifo(), Priority(key) or RoundRobin(key)")
+        if self.name is not None:
+            check_name("name", self.name)
+        if self.max_age is not None:
+            check_period("max_age", self.max_age)
+        if self.on_drop is not None or self.weigh is not None:
+            check_optional(check_sync_callable, on_drop=self.on_drop, weigh=self.weigh)
 
     @property
     def needs_labels(self) -> bool:
@@ -111,5 +118,7 @@ class ChainOptions:
 
     @property
     def redirects(self) -> list[Redirect]:
+        if self.overflow is BLOCK and not self.limits:
+            return []
         policies = [self.overflow, *(limit.overflow for limit in self.limits)]
         return [policy for policy in policies if isinstance(policy, Redirect)]

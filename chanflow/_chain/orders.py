@@ -18,18 +18,19 @@ class PriorityIndex:
     """
 
     def __init__(self) -> None:
-        self._lanes: dict[Any, OrderedDict[Label, None]] = {}
+        # Priorities are often all distinct, so a lone label stands in for its lane.
+        self._lanes: dict[Any, Label | OrderedDict[Label, None]] = {}
         self._blocks: list[list[Any]] = []
         self._lasts: list[Any] = []  # for each block, at least its highest priority
 
     def add(self, label: Label) -> None:
-        lane = self._lanes.get(label.key)
-        if lane is None:
-            self._insert(label.key)
-            lane = self._lanes[label.key] = OrderedDict()
-        lane[label] = None
-
-    def _insert(self, priority: Any) -> None:
+        priority = label.key
+        lane = self._lanes.get(priority)
+        if lane is not None:
+            if not isinstance(lane, OrderedDict):
+                lane = self._lanes[priority] = OrderedDict.fromkeys((lane,))
+            lane[label] = None
+            return
         blocks, lasts = self._blocks, self._lasts
         at = bisect_left(lasts, priority)
         if at < len(blocks):
@@ -41,6 +42,7 @@ class PriorityIndex:
         else:
             blocks.append([priority])
             lasts.append(priority)
+        self._lanes[priority] = label
         block = blocks[at]
         if len(block) > 2 * _BLOCK_LENGTH:
             blocks.insert(at, block[:_BLOCK_LENGTH])
@@ -48,27 +50,33 @@ class PriorityIndex:
             del block[:_BLOCK_LENGTH]
 
     def pop(self) -> Label:
-        lane = self._lanes[self._blocks[0][0]]
-        label = lane.popitem(False)[0]
-        if not lane:
-            self._forget(0, 0)
+        block = self._blocks[0]
+        lane = self._lanes[block[0]]
+        if type(lane) is OrderedDict:
+            label: Label = lane.popitem(False)[0]
+            if lane:
+                return label
+        else:
+            label = lane  # type: ignore[assignment]
+        del self._lanes[block.pop(0)]
+        if not block:
+            del self._blocks[0], self._lasts[0]
         return label
 
     def remove(self, label: Label) -> None:
         lane = self._lanes[label.key]
-        del lane[label]
-        if not lane:
-            at = bisect_left(self._lasts, label.key)
-            self._forget(at, bisect_left(self._blocks[at], label.key))
-
-    def _forget(self, at: int, offset: int) -> None:
+        if type(lane) is OrderedDict and len(lane) > 1:
+            del lane[label]
+            return
+        at = bisect_left(self._lasts, label.key)
         block = self._blocks[at]
-        del self._lanes[block.pop(offset)]
+        del self._lanes[block.pop(bisect_left(block, label.key))]
         if not block:
             del self._blocks[at], self._lasts[at]
 
     def victim(self) -> Label:
-        return next(iter(self._lanes[self._blocks[-1][-1]]))
+        lane = self._lanes[self._blocks[-1][-1]]
+        return lane if isinstance(lane, Label) else next(iter(lane))
 
 
 class RoundRobinIndex:

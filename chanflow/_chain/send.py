@@ -19,6 +19,7 @@ from .waiters import Waiter
 
 T = TypeVar("T", contravariant=True)
 
+_SLICEABLE = (list, tuple, range)
 _SLICE_LENGTH = 4096  # copied well within one turn
 
 
@@ -111,7 +112,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
 
         A list, a tuple or a range is copied in bulk; other iterables are read lazily.
         """
-        if isinstance(items, list | tuple | range) and items:
+        if isinstance(items, _SLICEABLE) and items:
             await self._send_sequence(items)
             return
         await checkpoint_if_cancelled()

@@ -6,6 +6,8 @@ Invariants, whenever control is outside this class:
 - If a sender waits, something is in its way: the capacity, a quota or the gate.
 - ``room`` and ``quick`` let an end use the deque directly. Clearing them is always safe,
   whatever makes a shortcut wrong must clear it, and the long way round sets it again.
+- ``peak`` is brought up to date before the buffer shrinks. The shortcuts don't track it, so
+  while ``quick`` is set, ``room`` is no more than ``peak``.
 
 User code (``on_drop``, the gate's callbacks) runs only when the counts are consistent.
 """
@@ -13,6 +15,7 @@ User code (``on_drop``, the gate's callbacks) runs only when the counts are cons
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -52,7 +55,7 @@ class Chain(Generic[T]):
         "next_expiry",
         "open_receivers",
         "open_senders",
-        "options",
+        "open_road", "options",
         "peak",
         "plain",
         "quick",
@@ -78,6 +81,7 @@ class Chain(Generic[T]):
         self.buffer: Any = deque()
         self.room: float = 0  # an end may append while the buffer is shorter than this
         self.quick = False  # an end may pop
+        self.open_road = False  # a `LabelledChain`'s shortcut: nobody waits, listens or paces
         self.senders: OrderedDict[Waiter, None] = OrderedDict()
         self.receivers: OrderedDict[Waiter, None] = OrderedDict()
         self.listeners: dict[Listener, None] = {}
@@ -119,9 +123,17 @@ class Chain(Generic[T]):
         buffer.append(item)
         if len(buffer) > self.peak:
             self.peak = len(buffer)
+            self.quick = False  # it is filling up, so let the sender's shortcut run free
+
+    def note_peak(self) -> None:
+        if self.plain and len(self.buffer) > self.peak:
+            self.peak = len(self.buffer)
 
     def pop(self) -> T:
-        item: T = self.buffer.popleft()
+        buffer = self.buffer
+        if len(buffer) > self.peak:
+            self.peak = len(buffer)
+        item: T = buffer.popleft()
         return item
 
     def displace(self, item: T, label: Any) -> list[T]:
@@ -135,7 +147,7 @@ class Chain(Generic[T]):
     def enqueue_sender(self, waiter: Waiter) -> None:
         self.senders[waiter] = None
         self.sends_queued += 1
-        self.quick = False
+        self.quick = self.open_road = False
         if self.listeners and not self.capacity:
             self.notify_listeners()
 
@@ -169,8 +181,8 @@ class Chain(Generic[T]):
             if self.listeners:
                 self.notify_listeners()
             elif self.plain and gate is None:
-                # Stopping at the peak spares the shortcut from tracking it.
-                self.room = self.peak if self.peak < self.capacity else self.capacity
+                popping = self.quick or self.take_loan is not None
+                self.room = self.peak if popping and self.peak < self.capacity else self.capacity
         if gate is not None:
             gate.moved(True)
         return None
@@ -182,7 +194,7 @@ class Chain(Generic[T]):
         buffer = self.buffer
         run = items[start : start + int(max(0, min(most, self.capacity - len(buffer))))]
         buffer.extend(run)
-        self.peak = max(self.peak, len(buffer))
+        self.note_peak()
         return len(run)
 
     def foresee(self, label: Any) -> Overflow | None:
@@ -197,7 +209,7 @@ class Chain(Generic[T]):
         """Return the next item or NOTHING, or raise the chain's ending."""
         if self.take_loan is not None:
             self.take_loan.recall()
-        if not self.plain:
+        if self.next_expiry != math.inf:
             self.expire()
         item: T
         if self.buffer:
@@ -205,8 +217,10 @@ class Chain(Generic[T]):
             self.delivered += 1
             if self.senders or self.gate is not None:
                 self.settle()
-            else:
-                self.quick = self.plain
+            elif self.plain:
+                self.quick = True
+                if self.room > self.peak:
+                    self.room = self.peak
             return item
         while self.senders and not self.capacity:
             waiter = next(iter(self.senders))
@@ -227,12 +241,12 @@ class Chain(Generic[T]):
             return  # dropping them could raise, and the caller already holds an item
         buffer = self.buffer
         count = min(most, len(buffer))
+        self.note_peak()
         if self.plain and count == len(buffer):
             items += buffer
             buffer.clear()
         else:
-            pop = buffer.popleft if self.plain else self.pop
-            items += [pop() for _ in range(count)]
+            items += starmap(buffer.popleft if self.plain else self.pop, repeat((), count))
         self.delivered += count
         if self.senders or self.gate is not None:
             self.settle()
@@ -240,11 +254,13 @@ class Chain(Generic[T]):
     def enqueue_receiver(self, waiter: Waiter) -> None:
         self.receivers[waiter] = None
         self.room = 0
+        self.open_road = False
 
     def listen(self, listener: Listener) -> None:
         """Register after a `take` that found nothing."""
         self.listeners[listener] = None
         self.room = 0
+        self.open_road = False
 
     def notify_listeners(self) -> None:
         listeners, self.listeners = self.listeners, {}
@@ -305,7 +321,7 @@ class Chain(Generic[T]):
     def close_shortcuts(self) -> None:
         self.recall_loans()
         self.room = 0
-        self.quick = False
+        self.quick = self.open_road = False
 
     def drop(self, items: Sequence[T], reason: DropReason) -> None:
         """Account for items that have left the buffer, or never entered it."""
@@ -384,6 +400,7 @@ class Chain(Generic[T]):
 
     def statistics(self) -> ChainStatistics:
         self.recall_loans()
+        self.note_peak()
         return ChainStatistics(
             name=self.options.name,
             fill=self.fill,

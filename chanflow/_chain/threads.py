@@ -126,7 +126,7 @@ class ThreadSendChain(_ThreadEnd["SendChain[Any]"], Generic[T_contra]):
     def send(self, value: T_contra, *, timeout: float | None = None) -> None:
         """Send one item. If the call times out, the item was not sent."""
         loan = self._loan
-        if loan is None or not loan.append(value):
+        if loan is None or not (loan.append(value) or (loan.nap() and loan.append(value))):
             self._block(self._end.send, [value], timeout)
 
     def send_nowait(self, value: T_contra) -> None:
@@ -162,6 +162,8 @@ class ThreadReceiveChain(_ThreadEnd["ReceiveChain[Any]"], Generic[T_co]):
         """Receive one item. If the call times out, it took nothing."""
         loan = self._loan
         item: T_co = NOTHING if loan is None else loan.pop()
+        if item is NOTHING and loan is not None and loan.nap():
+            item = loan.pop()
         return self._block(self._end.receive, [], timeout) if item is NOTHING else item
 
     def receive_nowait(self) -> T_co:

@@ -3,14 +3,15 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from inspect import isawaitable
+from types import CoroutineType
 from typing import Any
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 from .._base.checks import check_count
-from .._base.grace import Grace
 from .._base.nothing import NOTHING
-from .._base.raising import open_bare_nursery
+from .._base.raising import open_bare_nursery, raise_as_is
 from .._chain.receive import ReceiveChain
 from .._workers.calls import CallOptions, not_an_ending, open_caller, with_leading
 from .._workers.functions import SyncFunctionError
@@ -30,7 +31,7 @@ class ChainPool(TaskPool):
         batch: int | None,
         must_await: bool,
     ) -> None:
-        super().__init__(name, self._next_item, Grace(granted=False))
+        super().__init__(name, self._next_item)
         self._rx = rx
         self._handler = handler
         self._options = options
@@ -53,25 +54,27 @@ class ChainPool(TaskPool):
 
     @asynccontextmanager
     async def open_worker(self, seat: Seat) -> AsyncIterator[Handler]:
-        async def handle(item: Any) -> int:
-            items = [item]
-            if self._batch is not None:
-                self._rx._chain.take_more(items, self._batch - 1)
-                item = items
-            count = len(items)
-            try:
-                result = caller.call(item)
-                if isawaitable(result):
-                    await result
-                elif self._must_await:
-                    raise SyncFunctionError(self.name)
-            except Exception as error:
-                failure = not_an_ending(error)
-                failure.add_note(f"in a worker of {self.name!r}")
-                if failure is error:
-                    raise
-                raise failure from error
-            return count
+        async def handle(item: Any) -> None:
+            while item is not NOTHING:
+                items = [item]
+                if self._batch is not None:
+                    self._rx._chain.take_more(items, self._batch - 1)
+                    item = items
+                count = len(items)
+                try:
+                    result = caller.call(item)
+                    if type(result) is CoroutineType or isawaitable(result):
+                        await result
+                    elif self._must_await:
+                        raise SyncFunctionError(self.name)
+                except Exception as error:
+                    failure = not_an_ending(error)
+                    failure.add_note(f"in a worker of {self.name!r}")
+                    raise_as_is(failure)
+                if not self.finish(seat, count):
+                    return
+                await checkpoint_if_cancelled()
+                item = self._next_item()
 
         def bind(leading: tuple[Any, ...]) -> Callable[..., Any]:
             return with_leading(self._handler, leading)

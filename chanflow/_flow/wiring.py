@@ -61,7 +61,6 @@ class Wiring:
         self.meters: list[Meter] = []
         self.refreshers: list[Callable[[], None]] = []
         self._shared = shared
-        self._buffered: set[Segment] = set()
 
     def wire(self, plan: Plan, *, unread: bool = False) -> Segment:
         """Return the last segment. If its link is ``unread`` until the end, it has no bound."""
@@ -69,7 +68,7 @@ class Wiring:
         for stage in plan.stages:
             segment = self._attach(segment, stage, plan.capacity)
             segment.has_results = getattr(stage, "verb", None) is not Verb.FOR_EACH
-        if unread and isinstance(segment, FusedSegment) and segment not in self._buffered:
+        if unread and isinstance(segment, FusedSegment) and not segment.ends_in_buffer:
             segment.stride = MOST_ITEMS_A_TURN
         self._finish(segment, math.inf if unread else plan.capacity)
         return segment
@@ -87,7 +86,7 @@ class Wiring:
 
     def _attach(self, last: Segment, stage: Stage, capacity: int) -> Segment:
         if isinstance(stage, BufferStage):
-            if last in self._buffered:
+            if last.ends_in_buffer:
                 last = self._fuse(last, _FORWARD, capacity)
             self._add_buffer(last, stage)
             return last
@@ -109,14 +108,14 @@ class Wiring:
         awaits = kind_of(stage.fn) == "async"
         if (
             isinstance(last, FusedSegment)
-            and last not in self._buffered
+            and not last.ends_in_buffer
             and (stage is _TAKE or not (last.awaits or (awaits and last.steps)))
         ):
             segment = last
         else:
             self._finish(last, capacity)
             segment = FusedSegment(self._shared, capacity)
-            feed = LinkFeed(segment.read_from(last), capacity, last in self._buffered)
+            feed = LinkFeed(segment.read_from(last), capacity, last.ends_in_buffer)
             segment.set_feed(feed, listed=False)
         segment.awaits |= awaits
         segment.add(stage, take)
@@ -126,14 +125,14 @@ class Wiring:
         buffer = _Buffer(stage)
         buffer.chain = buffer.meter.link = self._register(segment, buffer.options)
         segment.meters[-1].taken_by_buffer = True
-        self._buffered.add(segment)
+        segment.ends_in_buffer = True
         self.meters.append(buffer.meter)
         self.refreshers.append(buffer.refresh)
         if stage.pace is not None:
             self._shared.controller.pace(segment.outlet, stage.pace)
 
     def _finish(self, segment: Segment, capacity: float) -> None:
-        if segment not in self._buffered:
+        if not segment.ends_in_buffer:
             self._register(segment, ChainOptions(capacity, name=segment.meters[-1].name))
 
     def _register(self, segment: Segment, options: ChainOptions) -> Chain[Any]:

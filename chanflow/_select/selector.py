@@ -34,7 +34,7 @@ def check_budget(budget: int) -> None:
 class _Member:
     """One chain of a selector, and its `Listener`."""
 
-    __slots__ = ("budget", "key", "rx", "selector")
+    __slots__ = ("budget", "chain", "key", "rx", "selector", "yield_every")
 
     def __init__(
         self, selector: "Selector[Any, Any]", key: Any, rx: ReceiveChain[Any], budget: int
@@ -42,6 +42,8 @@ class _Member:
         self.selector = selector
         self.key = key
         self.rx = rx
+        self.chain = rx._chain
+        self.yield_every = rx._yield_every
         self.budget = budget
 
     def wants_item(self) -> bool:
@@ -139,12 +141,35 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
     @enable_ki_protection
     async def __anext__(self) -> tuple[K, T]:
         await checkpoint_if_cancelled()
-        member = None
-        while member is None:
+        # The chain's shortcut and Turn.spend, inlined: the calls would cost a third more.
+        member = self._current
+        if (
+            member
+            and self._left
+            and (chain := member.chain).quick
+            and chain.buffer
+            and not member.rx._closed
+        ):
+            item = chain.buffer.popleft()
+            chain.delivered += 1
+            self._left -= 1
+        else:
+            member, item = await self._receive_slowly()
+        turn = self._turn
+        now = turn.now
+        turn.calls = calls = turn.calls + 1
+        if calls >= member.yield_every or now() > turn.deadline:
+            await self._end_turn(member)
+        return member.key, item
+
+    async def _receive_slowly(self) -> tuple[_Member, Any]:
+        while True:
             try:
                 member, item = self._poll()
                 if member is None:
                     member, item = await self._wait()
+                if member is not None:
+                    return member, item
             except Exception as error:
                 culprit = self._current
                 await yield_before_raising(error)  # if this is cancelled, the failure stays
@@ -152,9 +177,6 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
                     raise StopAsyncIteration from None
                 if self._claim(error, culprit):
                     raise
-        if self._turn.spend(member.rx._yield_every):
-            await self._end_turn(member)
-        return member.key, item
 
     @enable_ki_protection
     def receive_nowait(self) -> tuple[K, T]:
@@ -175,7 +197,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         items = [item]
         member = self._current
         if member is not None and member is self._members.get(key) and not member.rx._closed:
-            member.rx._chain.take_more(items, self._left)
+            member.chain.take_more(items, self._left)
             self._left = 0
         return key, items
 
@@ -197,7 +219,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
             if item is not NOTHING:
                 self._left -= 1
                 return member, item
-            member.rx._chain.listen(member)
+            member.chain.listen(member)
             self._current, self._left = None, 0
 
     def _claim(self, error: Exception, culprit: _Member | None) -> bool:
@@ -226,11 +248,11 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     def _begin_turn(self, member: _Member, taken: int) -> None:
         self._current = member
-        self._left = (member.budget or max(1, taken + len(member.rx._chain.buffer))) - taken
+        self._left = (member.budget or max(1, taken + len(member.chain.buffer))) - taken
 
     def _unplace(self, member: _Member) -> None:
         self._ready.pop(member, None)
-        member.rx._chain.listeners.pop(member, None)
+        member.chain.listeners.pop(member, None)
 
     async def _wait(self) -> tuple[_Member | None, Any]:
         """Return a hand-off, or no member if it is time to poll again."""
@@ -257,7 +279,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     async def _end_turn(self, member: _Member) -> None:
         turn = current_turn()
-        if turn is self._turn or turn.spend(member.rx._yield_every):
+        if turn is self._turn or turn.spend(member.yield_every):
             await turn.pause()
         self._turn = turn
 

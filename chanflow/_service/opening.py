@@ -8,7 +8,7 @@ from .._base.raising import open_bare_nursery
 from .._chain.options import FIFO, ChainOptions, Limit, Order
 from .._chain.overflow import Overflow, Reject
 from .._control.auto import Auto, bounds_of, check_workers
-from .._control.controller import Controller, check_can_grow
+from .._control.controller import check_can_grow
 from .._control.scaling import Load
 from .._workers.functions import kind_of, name_of
 from .service import Reply, Request, Service
@@ -58,20 +58,16 @@ async def open_service(
     if isinstance(workers, Auto):
         check_can_grow(workers.policy, None, capacity)
 
-    async def supervise() -> None:
-        await service._supervise()
-        nursery.cancel_scope.cancel()
-
     async with open_bare_nursery() as nursery:
-        controller = Controller(nursery)
-        service = Service(name, handler, fallback, options, controller)
-        service._pool.resize(bounds_of(workers)[0])
-        nursery.start_soon(supervise, name=f"chanflow service {name}")
+        service = Service(name, handler, fallback, options, nursery)
+        pool, chain = service._pool, service._chain
+        pool.resize(bounds_of(workers)[0])
+        nursery.start_soon(service._supervise, name=f"chanflow service {name}")
         if isinstance(workers, Auto):
-            controller._start_steering(
-                nursery, service._pool, workers, lambda: Load.of(service._chain)
-            )
+            service._controller._start_steering(nursery, pool, workers, lambda: Load.of(chain))
         try:
             yield service
         finally:
             service._stop_accepting()
+    if chain.aborted:
+        raise chain.refusal()

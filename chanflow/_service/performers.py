@@ -90,7 +90,8 @@ class Performers(Pool):
     def release(self, seat: Seat, ran: bool) -> None:
         began = seat.busy_since
         assert began is not None
-        finished = self._record(seat, ran)
         if ran:  # a cancelled call counts too: it would have taken at least this long
-            self.slow_call.add(finished - began)
+            self.slow_call.add(self.now() - began)
+        self.finish(seat, ran)
+        seat.busy_since = None
         self._resume(seat, NOTHING)

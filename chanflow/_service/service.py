@@ -1,7 +1,7 @@
 """A service's calls, from arrival to exactly one outcome."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from types import CoroutineType
@@ -21,12 +21,29 @@ from .._chain.overflow import Overflow
 from .._chain.send import SendChain
 from .._control.controller import Controller
 from .._control.decisions import Decision
-from .._workers.pool import Seat
 from .outcomes import Overloaded, ServiceStatistics
 from .performers import Performers, Ticket
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+
+class _Block:
+    """The ``async with`` block that opened a service."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self.nursery = nursery
+        self._host = nursery.parent_task
+        self._outer_nurseries = set(self._host.child_nurseries)
+
+    def holds(self, task: trio.lowlevel.Task) -> bool:
+        nursery = None
+        while task is not self._host:
+            nursery = task.parent_nursery
+            if nursery is None:
+                return False
+            task = nursery.parent_task
+        return nursery not in self._outer_nurseries
 
 
 class Service(Generic[Request, Reply]):
@@ -38,12 +55,13 @@ class Service(Generic[Request, Reply]):
         handler: Callable[[Request], Awaitable[Reply]],
         fallback: Callable[[Request], Any] | None,
         options: ChainOptions,
-        controller: Controller,
+        nursery: trio.Nursery,
     ) -> None:
         self._name = name
         self._handler = handler
         self._fallback = fallback
-        self._controller = controller
+        self._block = _Block(nursery)
+        self._controller = Controller(nursery)
         options.on_drop = self._on_drop
         self._chain: LabelledChain[Ticket] = LabelledChain(options)
         self._tx: SendChain[Ticket] = SendChain(self._chain)
@@ -52,7 +70,7 @@ class Service(Generic[Request, Reply]):
         self._accepting = True
         self._shutting_down = False
         self._calls = self._unfinished = self._fallbacks = 0
-        self._outcomes: Counter[str] = Counter()
+        self._outcomes: defaultdict[str, int] = defaultdict(int)
         self._running = 0
         self._scopes: set[trio.CancelScope] = set()  # of the handlers and fallbacks in progress
         self._changed = Bell()
@@ -90,7 +108,12 @@ class Service(Generic[Request, Reply]):
                 if ticket.seat is None:
                     await self._wait_for_seat(ticket, label, policy)
                 if ticket.seat is not None:
-                    reply = await self._perform(request, ticket.seat)
+                    self._running += 1
+                    try:
+                        reply: Reply = await self._run(self._handler, request)
+                    finally:
+                        self._running -= 1
+                        self._pool.release(ticket.seat, ran=True)
                     outcome = "completed"
                     return reply
                 assert ticket.refusal is not None
@@ -104,7 +127,8 @@ class Service(Generic[Request, Reply]):
             if self._fallback is None:
                 raise Overloaded(ticket.refusal, request, self._name)
             self._fallbacks += 1
-            return await self._run(self._fallback, request)
+            reply = await self._run(self._fallback, request)
+            return reply
         finally:
             self._unfinished -= 1
             if not self._accepting:
@@ -125,31 +149,28 @@ class Service(Generic[Request, Reply]):
                     return
             if policy is not None:
                 self._overflow(ticket, label, policy)
+            timeless = ticket.deadline == math.inf and chain.options.max_age is None
             while label in chain.buffer:
-                await self._wait_in_queue(ticket, label)
+                await (ticket.wait() if timeless else self._wait_in_time(ticket, label))
             await checkpoint_if_cancelled()
             if ticket.seat is None and ticket.refusal is None:
                 raise self._refusal()
         except BaseException:
             if label in chain.buffer:
-                chain.drop([chain.remove(label)], "closed")
+                chain.drop([chain.pop(label)], "closed")
             if ticket.seat is not None:
                 self._pool.release(ticket.seat, ran=False)
             raise
 
-    async def _wait_in_queue(self, ticket: Ticket, label: Label) -> None:
+    async def _wait_in_time(self, ticket: Ticket, label: Label) -> None:
         # The caller keeps its own timer, so it is answered even if every worker is stuck.
         chain = self._chain
         expires = math.inf if chain.options.max_age is None else label.expires
-        latest_start = self._pool.latest_start(ticket)
-        if min(expires, latest_start) == math.inf:
-            await ticket.wait()
-            return
-        with trio.move_on_at(min(expires, latest_start)):
+        with trio.move_on_at(min(expires, self._pool.latest_start(ticket))):
             await ticket.wait()
         chain.expire()
         if label in chain.buffer and trio.current_time() >= self._pool.latest_start(ticket):
-            chain.drop([chain.remove(label)], "closed")
+            chain.drop([chain.pop(label)], "closed")
             ticket.refusal = "deadline"
 
     def _overflow(self, ticket: Ticket, label: Label, policy: Overflow) -> None:
@@ -171,22 +192,19 @@ class Service(Generic[Request, Reply]):
             ticket.refusal = "expired"
         ticket.ring()
 
-    async def _perform(self, request: Request, seat: Seat) -> Reply:
-        self._running += 1
-        try:
-            return await self._run(self._handler, request)
-        finally:
-            self._running -= 1
-            self._pool.release(seat, ran=True)
-
-    async def _run(self, fn: Callable[[Request], Any], request: Request) -> Reply:
+    def _run(self, fn: Callable[[Request], Any], request: Request) -> Awaitable[Any]:
         """Run user code in the caller's task, such that the service can still stop it."""
+        if self._shutting_down:
+            raise self._refusal()
+        if self._block.holds(trio.lowlevel.current_task()):
+            return _call_interruptibly(fn, request)  # cancelled with the block, so needs no scope
+        return self._run_for_outsider(fn, request)
+
+    async def _run_for_outsider(self, fn: Callable[[Request], Any], request: Request) -> Any:
         with trio.CancelScope() as scope:
             self._scopes.add(scope)
             try:
-                if not self._shutting_down:
-                    reply: Reply = await _call_interruptibly(fn, request)
-                    return reply
+                return await _call_interruptibly(fn, request)
             finally:
                 self._scopes.remove(scope)
         raise self._refusal()
@@ -204,7 +222,7 @@ class Service(Generic[Request, Reply]):
         return ServiceStatistics(
             name=self._name,
             calls=self._calls,
-            waiting=self._calls - self._running - outcomes.total(),
+            waiting=self._calls - self._running - sum(outcomes.values()),
             running=self._running,
             completed=outcomes["completed"],
             failed=outcomes["failed"],
@@ -219,18 +237,16 @@ class Service(Generic[Request, Reply]):
         )
 
     async def _supervise(self) -> None:
-        """Return once the service has drained. If cancelled, stop its calls and wait for them."""
+        """Wait until the service drains, aborts or is cancelled. Then end all that is left."""
         try:
             while (self._accepting or self._unfinished) and not self._chain.aborted:
                 await self._changed.wait()
         finally:
             self._shut_down()
+            self._block.nursery.cancel_scope.cancel()
             with trio.CancelScope(shield=True):
                 while self._unfinished:
                     await self._changed.wait()
-        if self._chain.aborted:
-            await trio.lowlevel.checkpoint()  # if a caller's error is ending the block, let it
-            raise self._chain.refusal()
 
     def _shut_down(self) -> None:
         self._accepting = False

@@ -1,10 +1,11 @@
 """How one worker makes a call: resource, then retry around rate around timeout."""
 
 import functools
+import math
 import pickle
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from inspect import isawaitable
 from types import CoroutineType
 from typing import Any, Literal, TypeAlias
@@ -21,6 +22,7 @@ from .pool import Pool, Seat
 from .process import InProcess
 from .rate import Rate
 from .retry import Retry
+from .timeout import RollingTimeout
 
 RunIn: TypeAlias = Literal["thread", "process"] | Executor
 ResourceFactory: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
@@ -89,6 +91,7 @@ class Caller:
         self._options = options
         self._pool = pool
         self._seat = seat
+        self.timeout = RollingTimeout(options.timeout or math.inf)
         self.on_allowed: Callable[[], object] = bool  # told when the rate lets a call start
         plain = offload is None and not (options.timeout or options.retry or options.rate)
         # Returns an awaitable, or, for a bare sync function, the result.
@@ -96,7 +99,7 @@ class Caller:
 
     async def attempts(self, item: Any, error: BaseException | None = None) -> Any:
         """Call until it succeeds or retries run out. ``error`` is a first attempt's."""
-        options = self._options
+        options, timeout = self._options, self.timeout
         failures = 0
         while True:
             if error is not None:
@@ -104,6 +107,7 @@ class Caller:
                 await self._back_off(error, failures)
             try:
                 if self.offload is not None:
+                    timeout.stand_down()
                     await self.offload.prepare()
                 if options.rate is not None:
                     await self._obey(options.rate, item)
@@ -111,9 +115,9 @@ class Caller:
                     result = self._begin(item)
                     awaitable = type(result) is CoroutineType or isawaitable(result)
                     return await result if awaitable else result
-                with trio.CancelScope(deadline=trio.current_time() + options.timeout):
-                    result = self._begin(item)
-                    if not isawaitable(result):
+                with timeout:
+                    result = self.fn(item) if self.offload is None else self._begin(item)
+                    if type(result) is not CoroutineType and not isawaitable(result):
                         raise SyncFunctionError(self._pool.name)
                     return await result
                 raise trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
@@ -149,6 +153,7 @@ class Caller:
         key = None if rate.key is None else rate.key(item)
         window = rate._window(key, now)
         if window.waiting or not rate._try_start(window, now()):
+            self.timeout.stand_down()
             with self._pool.resting(self._seat):
                 await rate._wait_to_start(window, now)
         self.on_allowed()
@@ -178,19 +183,18 @@ async def open_caller(
     seat: Seat,
 ) -> AsyncIterator[Caller]:
     """``bind`` makes the one-argument function, given what comes before the item."""
-    async with AsyncExitStack() as stack:
-        leading: tuple[Any, ...] = ()
-        if options.resource is not None:
-            leading = (await stack.enter_async_context(options.resource()),)
-        fn = bind(leading)
+    async with nullcontext() if options.resource is None else options.resource() as resource:
+        fn = bind(() if options.resource is None else (resource,))
         offload: Offload | None = None
         if isinstance(options.run_in, Executor):
             offload = OnExecutor(options.run_in)
         elif options.run_in is not None:
             offload = InThread() if options.run_in == "thread" else InProcess(fn)
-        if offload is not None:
-            stack.push_async_callback(offload.aclose)
-        yield Caller(fn, options, offload, pool, seat)
+        try:
+            yield Caller(fn, options, offload, pool, seat)
+        finally:
+            if offload is not None:
+                await offload.aclose()
 
 
 def with_leading(fn: Callable[..., Any], leading: tuple[Any, ...]) -> Callable[..., Any]:

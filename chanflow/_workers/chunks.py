@@ -63,19 +63,18 @@ class Chunk:
         self.shared = True
         fn, unstarted, results = self._fn, self._unstarted, self.results
         began = perf_counter()
-        while self.seconds < SHARED_SECONDS:
-            check_cancelled()
-            try:
-                item = unstarted.popleft()
-            except IndexError:
-                return
-            try:
+        deadline = began + SHARED_SECONDS
+        try:
+            while perf_counter() < deadline or not results:
+                check_cancelled()
+                try:
+                    item = unstarted.popleft()
+                except IndexError:
+                    break
                 results.append(_call(fn, item))
-            except BaseException as error:
-                self.error = error
-                return
-            finally:
-                self.seconds = perf_counter() - began
+        except BaseException as error:
+            self.error = error
+        self.seconds = perf_counter() - began
 
     def take_back(self) -> int:
         """Withdraw the items that have not started, and say how many. Safe while it runs."""

@@ -20,7 +20,7 @@ def name_of(fn: object) -> str:
 def kind_of(fn: Callable[..., Any]) -> Literal["async", "sync", "unknown"]:
     """A lambda, or a sync wrapper of an async function, shows its kind only when called."""
     fn = _innermost(fn)
-    if _is_async(fn) or _is_async(type(fn).__call__):
+    if _is_async(fn) or (not inspect.isroutine(fn) and _is_async(type(fn).__call__)):
         return "async"
     if name_of(fn) == "<lambda>" or _is_async(inspect.unwrap(fn)):
         return "unknown"

@@ -37,6 +37,8 @@ class InThread(Offload):
     async def run(self, chunk: Chunk) -> None:
         check_cancelled = trio.from_thread.check_cancelled
         await trio.to_thread.run_sync(chunk.run, check_cancelled, limiter=self._limiter)
+        if isinstance(chunk.error, trio.Cancelled):
+            raise chunk.error
 
 
 class OnExecutor(Offload):

@@ -17,7 +17,7 @@ import attrs
 from trio.lowlevel import Task, enable_ki_protection
 
 from .._base.nothing import NOTHING
-from .._base.turns import current_turn
+from .._base.turns import TURN_CALLS, current_turn
 
 RETIRE: Any = object()
 
@@ -67,7 +67,8 @@ class Pool(ABC):
         # Returns a job or NOTHING. After NOTHING, `notify` or `hand` follows when there is one.
         self._take = take
         self.size = 0
-        self.now = current_turn().now
+        self._turn = current_turn()
+        self.now = self._turn.now
         self._seats: dict[Seat, None] = {}  # includes those that are still retiring
         self._live = 0
         self._idle: OrderedDict[Seat, float] = OrderedDict()  # since when; newest last
@@ -123,16 +124,19 @@ class Pool(ABC):
     def _may_retire(self) -> bool:
         return True
 
-    def _record(self, seat: Seat, items: int) -> float:
-        """Account for a finished job, and return the time."""
-        now = self.now()
+    def finish(self, seat: Seat, items: int) -> bool:
+        """Account for a job of that many items. Say whether the seat may go straight on."""
+        turn = self._turn
+        clock = turn.now
+        now = clock()
         spent: float = now - seat.busy_since  # type: ignore[operator]
-        seat.busy_since = None
+        seat.busy_since = now
         self._call_time += spent
         if items:
             self._completed += items
             self._call_time_squared += spent * spent / items
-        return now
+        turn.calls = calls = turn.calls + 1
+        return calls < TURN_CALLS and now <= turn.deadline and self._live <= self.size
 
     @contextmanager
     def resting(self, seat: Seat) -> Iterator[None]:

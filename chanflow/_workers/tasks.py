@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import trio
@@ -11,18 +11,17 @@ from trio.lowlevel import Abort, checkpoint_if_cancelled, enable_ki_protection
 
 from .._base.grace import Grace
 from .._base.nothing import NOTHING
-from .._base.turns import TURN_CALLS, current_turn
 from .pool import RETIRE, Pool, Seat
 
-# Does one job, and returns how many items that was.
-Handler = Callable[[Any], Awaitable[int]]
+# Does a job, and then, for speed, more of them for as long as `Pool.finish` allows.
+Handler = Callable[[Any], Awaitable[None]]
 
 
 class TaskPool(Pool):
     # Whether a job that was handed over just before a cancellation is left undone.
     abandons_jobs = False
 
-    def __init__(self, name: str, take: Callable[[], Any], grace: Grace) -> None:
+    def __init__(self, name: str, take: Callable[[], Any], grace: Grace | None = None) -> None:
         super().__init__(name, take)
         self._grace = grace
         self._nursery: trio.Nursery | None = None
@@ -50,7 +49,7 @@ class TaskPool(Pool):
         seat.task = trio.lowlevel.current_task()
         try:
             await checkpoint_if_cancelled()
-            with self._grace.scope() as begin_cleanup:
+            with self._grace.scope() if self._grace else nullcontext(bool) as begin_cleanup:
                 interruption = None
                 async with self.open_worker(seat) as handle:
                     try:
@@ -67,12 +66,12 @@ class TaskPool(Pool):
             raise
         finally:
             if seat.busy_since is not None:
-                self._record(seat, 0)
+                self.finish(seat, 0)
+                seat.busy_since = None
             self._vacate(seat)
 
     async def _serve(self, seat: Seat, handle: Handler) -> None:
-        turn = current_turn()
-        now = turn.now
+        turn = self._turn
         woken = False
         while True:
             await checkpoint_if_cancelled()
@@ -90,10 +89,10 @@ class TaskPool(Pool):
                 self.dispatch()  # one notice may stand for many jobs
             if job is RETIRE:
                 return
-            seat.busy_since = now()
-            finished = self._record(seat, await handle(job))
-            turn.calls += 1
-            if turn.calls >= TURN_CALLS or finished > turn.deadline:
+            seat.busy_since = self.now()
+            await handle(job)
+            seat.busy_since = None
+            if turn.spend():
                 await turn.pause()
 
     @enable_ki_protection

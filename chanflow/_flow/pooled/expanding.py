@@ -25,7 +25,7 @@ class ExpandingIntake(Intake):
     """Added items start before new ones from upstream, which keeps the frontier small."""
 
     def __init__(self, inlet: Inlet, stage: CallStage) -> None:
-        super().__init__(inlet, stage.key)
+        super().__init__(inlet, stage.key, in_bulk=False)
         self._stage = stage
         self._frontier: deque[Any] = deque()
         self._seen: set[Hashable] = set()

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import repeat, starmap
 from typing import Any
 
 from ..._base.nothing import NOTHING
@@ -45,7 +46,7 @@ class Intake:
     on_end: Callable[[], None]
     on_bad_key: Callable[[Job, Exception], None]
 
-    def __init__(self, inlet: Inlet, key: Callable[[Any], Hashable] | None) -> None:
+    def __init__(self, inlet: Inlet, key: Callable[[Any], Hashable] | None, in_bulk: bool) -> None:
         self.window = 0
         self.started = 0  # the next position
         self.passed = 0  # how many have left the stage
@@ -53,6 +54,8 @@ class Intake:
         self.ending: Exception | None = None
         self.skipped = 0
         self.ready: list[Job] = []  # a heap of numbered jobs that were set aside
+        self.numbered: deque[Job] = deque()  # taken in bulk, and next in line after `ready`
+        self._in_bulk = in_bulk and key is None
         self._inlet = inlet
         self._key = key
         self._lanes = Lanes()
@@ -62,6 +65,11 @@ class Intake:
     def take(self) -> Any:
         if self.ready:
             return heapq.heappop(self.ready)
+        if self.numbered:
+            return self.numbered.popleft()
+        if self._in_bulk:
+            self.fill()
+            return self.numbered.popleft() if self.numbered else NOTHING
         while self.started - self.passed < self.window and self.started < self.last_wanted:
             item = self._next_item()
             if item is NOTHING:
@@ -71,6 +79,27 @@ class Intake:
             if self._key is None or self._enter_lane(self._key, job):
                 return job
         return NOTHING
+
+    def fill(self) -> None:
+        """Number all that the link holds and the window has room for."""
+        room = self.window - (self.started - self.passed)
+        while self._in_bulk and room > 0 and self.started < self.last_wanted:
+            if (item := self._next_item()) is NOTHING:
+                return
+            items = [item]
+            self._inlet._chain.take_more(items, room - 1)
+            self.numbered.extend(enumerate(items, self.started))
+            self.started += len(items)
+            room -= len(items)
+
+    def take_many(self, most: int) -> list[Job]:
+        jobs: list[Job] = []
+        while len(jobs) < most and (job := self.take()) is not NOTHING:
+            jobs.append(job)
+            if not self.ready:
+                count = min(most - len(jobs), len(self.numbered))
+                jobs += starmap(self.numbered.popleft, repeat((), count))
+        return jobs
 
     def _next_item(self) -> Any:
         if self.ending is not None:
@@ -118,8 +147,8 @@ class Intake:
 
     @property
     def pending(self) -> int:
-        """Those of them that have not started."""
-        return 0
+        """Items that have left the inlet, or never were in it, and wait for a worker."""
+        return len(self.numbered)
 
     def stop(self) -> None:
         pass
@@ -134,3 +163,25 @@ class Intake:
         self._starving = False
         self._inlet.starved.__exit__()
         self.on_ready()
+
+
+class RateLine:
+    """Lets just one worker wait for each key's rate, so that the others serve other keys."""
+
+    def __init__(self, lanes: Lanes, key_of: Callable[[Any], Hashable], intake: Intake) -> None:
+        self._lanes = lanes
+        self._key_of = key_of
+        self._intake = intake
+        self._held: Any = NOTHING
+
+    def enter(self, job: Job) -> bool:
+        key = self._key_of(job[1])
+        if not self._lanes.enter(key, job):
+            return False
+        self._held = key
+        return True
+
+    def leave(self) -> None:
+        key, self._held = self._held, NOTHING
+        if key is not NOTHING:
+            self._intake.put_back(self._lanes.leave(key))

@@ -20,7 +20,7 @@ from ..segments.base import Segment, Shared
 from ..stages import CallStage, Verb
 from .expanding import ExpandingIntake
 from .intake import Intake
-from .outbox import NO_RESULT, Absorbed, Outbox, Special, Stream, UnorderedOutbox
+from .outbox import Absorbed, Outbox, Special, Stream, UnorderedOutbox
 from .trips import OVERDUE_SECONDS
 from .workers import StagePool
 
@@ -33,7 +33,11 @@ class PooledSegment(Segment):
         self.meters.append(self._meter)
         self._inlet = inlet = self.read_from(upstream)
         expands = stage.verb is Verb.EXPAND
-        self._intake = ExpandingIntake(inlet, stage) if expands else Intake(inlet, stage.key)
+        # What stays in a buffer still obeys its order and its age limit.
+        in_bulk = not upstream.ends_in_buffer
+        self._intake = (
+            ExpandingIntake(inlet, stage) if expands else Intake(inlet, stage.key, in_bulk)
+        )
         self._outbox = Outbox() if stage.ordered else UnorderedOutbox()
         self._pool = StagePool(self, stage, self._meter, self._intake, self._outbox)
         self._pool.resize(bounds_of(stage.workers)[0])
@@ -63,6 +67,8 @@ class PooledSegment(Segment):
         while not intake.drained:
             if trips.out:
                 trips.cut_overdue_short()
+            if trips.wanted_window:
+                intake.fill()  # a link holds too little for one trip
             if outbox.wanted in outbox.entries:
                 await self._emit_ready()
                 intake.passed = outbox.wanted
@@ -86,11 +92,9 @@ class PooledSegment(Segment):
         special = None
         while number < stop and (entry := pop(number, NOTHING)) is not NOTHING:
             number += 1
-            if entry is NO_RESULT:
-                continue
             if type(entry) is not Special:
                 results.append(entry)
-            elif isinstance(entry.detail, list):
+            elif type(entry.detail) is list:
                 results += entry.detail
             else:
                 special = entry

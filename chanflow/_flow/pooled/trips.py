@@ -1,91 +1,106 @@
 """Sending several jobs to a thread or a process at once, without that showing."""
 
-from collections import deque
+import math
 from collections.abc import Callable
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
 from ..._base.nothing import NOTHING
 from ..._workers.calls import Caller
-from ..._workers.chunks import SHARED_SECONDS, SHIPPED_SECONDS, Chunk, LostResult
+from ..._workers.chunks import SHARED_SECONDS, SHIPPED_SECONDS, Chunk
 from .intake import Intake, Job
 
 # A chunk in a thread that is out for longer than this has met a slow item.
 OVERDUE_SECONDS = 2.5 * SHARED_SECONDS
+# Less work than this is done sooner by one thread than it can be handed to several.
+_NOT_WORTH_SHARING = 0.0002
+_LARGEST_SHIPMENT = 512
+
+_item_of = itemgetter(1)
 
 
 class _Trip:
     __slots__ = ("began", "chunk", "collected", "jobs")
 
     def __init__(self, jobs: list[Job], fn: Callable[[Any], Any]) -> None:
-        self.jobs = deque(jobs)  # those that are neither collected nor taken back
-        self.chunk = Chunk(fn, [item for _, item in jobs])
+        self.jobs = jobs  # less those that were taken back
+        self.chunk = Chunk(fn, map(_item_of, jobs))
         self.collected = 0
         self.began = perf_counter()
 
 
 class Trips:
-    def __init__(
-        self,
-        intake: Intake,
-        succeed: Callable[[Job, Any], None],
-        fail: Callable[[Job, Exception], None],
-    ) -> None:
+    def __init__(self, intake: Intake, deliver: Callable[[list[Job], list[Any]], None]) -> None:
         self.out: dict[_Trip, None] = {}  # those that may have to be cut short
-        self._intake = intake
-        self._succeed = succeed
-        self._fail = fail
-        self._size = 1
-        self._in_this_process = False
         self.on_departure: Callable[[], object] = bool
+        # A trip to another process costs as much as dozens of quick items, so the default
+        # window widens to hold two trips for each worker.
+        self.wanted_window = 0
+        self._intake = intake
+        self._deliver = deliver
+        self._size = 1
+        self._seconds_per_item = 0.0
+        self._in_this_process = False
+
+    def take(self, workers: int) -> Any:
+        """Return the jobs for one trip, or NOTHING."""
+        return self._intake.take_many(self._fair_size(workers)) or NOTHING
 
     async def make(
-        self, first: Job, caller: Caller, share: int
+        self, jobs: list[Job], caller: Caller, workers: int
     ) -> tuple[int, tuple[Job, BaseException] | None]:
-        """Run ``first`` and perhaps more. Return how many succeeded, and the one that failed."""
+        """Run a prefix of ``jobs``. Return how many succeeded, and the one that failed."""
         assert caller.offload is not None
         try:
             await caller.offload.prepare()
         except Exception as error:
-            return 0, (first, error)
-        jobs = [first]
-        for _ in range(min(self._size, share) - 1):
-            job = self._intake.take()
-            if job is NOTHING or job[0] > self._intake.last_wanted:
-                break
-            jobs.append(job)
-        trip = _Trip(jobs, caller.fn)
-        chunk = trip.chunk
-        if len(jobs) > 1 and self._in_this_process:
+            return 0, self._give_back(jobs, error)
+        if self._intake.last_wanted < math.inf:
+            jobs = [job for job in jobs if job[0] < self._intake.last_wanted]
+            if not jobs:
+                return 0, None
+        trip, sent = _Trip(jobs, caller.fn), len(jobs)
+        if sent > 1 and self._in_this_process:
             self.out[trip] = None
             if len(self.out) == 1:
                 self.on_departure()
         try:
-            await caller.offload.run(chunk)
+            await caller.offload.run(trip.chunk)
         finally:
             self.out.pop(trip, None)
         self._collect(trip)
-        self._learn(chunk, len(jobs))
-        failure = None if chunk.error is None else (trip.jobs.popleft(), chunk.error)
-        for job in trip.jobs:
+        self._learn(trip.chunk, sent, workers)
+        return trip.collected, self._give_back(jobs[trip.collected :], trip.chunk.error)
+
+    def _give_back(
+        self, jobs: list[Job], error: BaseException | None
+    ) -> tuple[Job, BaseException] | None:
+        failure = None if error is None else (jobs.pop(0), error)
+        for job in jobs:
             self._intake.put_back(job)
-        return trip.collected, failure
+        return failure
+
+    def _fair_size(self, workers: int) -> int:
+        window = self._intake.window
+        if self._in_this_process and window * self._seconds_per_item < _NOT_WORTH_SHARING:
+            return self._size
+        return max(1, min(self._size, window // workers))
 
     def _collect(self, trip: _Trip) -> None:
-        results = trip.chunk.results[trip.collected :]
+        start = trip.collected
+        results = trip.chunk.results[start:]
         trip.collected += len(results)
-        for result in results:
-            if type(result) is LostResult:
-                self._fail(trip.jobs.popleft(), result.error)
-            else:
-                self._succeed(trip.jobs.popleft(), result)
+        self._deliver(trip.jobs[start : trip.collected], results)
 
-    def _learn(self, chunk: Chunk, sent: int) -> None:
+    def _learn(self, chunk: Chunk, sent: int, workers: int) -> None:
         self._in_this_process = chunk.shared
-        budget = SHARED_SECONDS if chunk.shared else SHIPPED_SECONDS
         ran = len(chunk.results) + (chunk.error is not None)
-        fits = int(0.8 * budget * ran / chunk.seconds) if chunk.seconds else ran
-        self._size = max(1, min(fits, max(self._size, 2 * sent)))
+        self._seconds_per_item = chunk.seconds / max(1, ran)
+        budget = SHARED_SECONDS if chunk.shared else SHIPPED_SECONDS
+        fits = int(0.8 * budget / self._seconds_per_item) if chunk.seconds else ran
+        self._size = max(1, min(fits, max(self._size, 4 * sent), _LARGEST_SHIPMENT))
+        self.wanted_window = 0 if chunk.shared else 2 * workers * self._size
 
     def cut_overdue_short(self) -> None:
         """Pass on what a slow item is keeping back, and free the jobs behind it."""

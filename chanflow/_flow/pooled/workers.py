@@ -1,17 +1,20 @@
 """What a stage's worker does with one job."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from inspect import isawaitable
 from types import CoroutineType
 from typing import Any
 
 import attrs
+from trio.lowlevel import checkpoint_if_cancelled
 
+from ..._base.nothing import NOTHING
 from ..._chain.opening import open_ends
 from ..._chain.options import ChainOptions
 from ..._chain.send import SendChain
 from ..._workers.calls import Caller, open_caller, with_leading
+from ..._workers.chunks import LostResult
 from ..._workers.functions import SyncFunctionError
 from ..._workers.pool import Seat
 from ..._workers.tasks import Handler, TaskPool
@@ -21,7 +24,7 @@ from ..segments.closing import close_iterator, iterating
 from ..segments.pumps import pump_in_thread
 from ..stages import CallStage, Verb
 from .expanding import ExpandingIntake, HoldingAdds
-from .intake import Intake, Job, Lanes
+from .intake import Intake, Job, Lanes, RateLine
 from .outbox import NO_RESULT, Absorbed, Outbox, Special, Stream
 from .trips import Trips
 
@@ -32,13 +35,14 @@ class StagePool(TaskPool):
     def __init__(
         self, segment: Segment, stage: CallStage, meter: Meter, intake: Intake, outbox: Outbox
     ) -> None:
-        super().__init__(stage.name, intake.take, segment.shared.grace)
+        grace = segment.shared.grace if stage.call.resource else None
+        super().__init__(stage.name, intake.take, grace)
         self._segment = segment
         self._stage = stage
         self._meter = meter
         self._intake = intake
         self._outbox = outbox
-        self.trips = Trips(intake, self._succeed, self._fail)
+        self.trips = Trips(intake, self._succeed_all)
         self._rate_lanes = Lanes()
         call = stage.call
         # An attempt that can be undone, or that runs in another process, yields nothing early.
@@ -46,8 +50,12 @@ class StagePool(TaskPool):
         self._lists = stage.verb is Verb.FLAT_MAP and whole
         self._streams = stage.verb is Verb.FLAT_MAP and not whole
         self._holds_adds = stage.verb is Verb.EXPAND and bool(call.retry or call.run_in)
+        self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self._streams)
+        if self._chunked:
+            self._take = lambda: self.trips.take(self.size)
+        self._bare = stage.verb is Verb.MAP and stage.key is None
         self._busy_before = self._mean_busy = 0.0
-        intake.on_ready = self.notify
+        intake.on_ready = self._on_ready
         intake.on_end = outbox.bell.ring
         intake.on_bad_key = self._fail
 
@@ -55,8 +63,17 @@ class StagePool(TaskPool):
         if self.size:
             self._mean_busy = self.mean_busy_time()
             self._busy_before = self.statistics().busy_time
-        self._intake.window = self._stage.window or max(self._segment.capacity, 4 * size)
         super().resize(size)
+        self._set_window()
+
+    def _set_window(self) -> None:
+        usual = max(self._segment.capacity, 4 * self.size, self.trips.wanted_window)
+        self._intake.window = self._stage.window or usual
+
+    def _on_ready(self) -> None:
+        self.notify()
+        if self.trips.wanted_window:
+            self._outbox.bell.ring()
 
     def mean_busy_time(self) -> float:
         return self._mean_busy + (self.statistics().busy_time - self._busy_before) / self.size
@@ -78,82 +95,86 @@ class StagePool(TaskPool):
 
     @asynccontextmanager
     async def open_worker(self, seat: Seat) -> AsyncIterator[Handler]:
-        call = self._stage.call
-        async with open_caller(self._bind, call, self, seat) as caller:
-            handle = self._one_at_a_time(caller.call)
-            if call.rate and call.rate.key and not self._streams:
-                yield self._leaving_slow_keys(handle, caller, call.rate.key)
-            elif call.run_in and not (call.timeout or call.rate or self._streams):
-                yield self._in_chunks(caller)
+        async with open_caller(self._bind, self._stage.call, self, seat) as caller:
+            if self._chunked:
+                yield self._in_chunks(seat, caller)
             else:
-                yield handle
+                yield self._one_at_a_time(seat, caller)
 
-    def _one_at_a_time(self, call: Callable[[Any], Any]) -> Handler:
-        intake, put = self._intake, self._outbox.put
-        bare = self._stage.verb is Verb.MAP and self._stage.key is None
-        must_await = self._stage.must_await
+    def _one_at_a_time(self, seat: Seat, caller: Caller) -> Handler:
+        stage, intake, outbox = self._stage, self._intake, self._outbox
+        call, must_await = caller.call, stage.must_await
+        ready, numbered = intake.ready, intake.numbered
+        in_order, entries = self._bare and stage.ordered, outbox.entries
+        rate_key = None if self._streams or not stage.call.rate else stage.call.rate.key
+        line = None if rate_key is None else RateLine(self._rate_lanes, rate_key, intake)
+        if line is not None:
+            caller.on_allowed = line.leave
 
-        async def handle(job: Job) -> int:
-            position, item = job
-            if position > intake.last_wanted:
-                return 0
+        async def handle(job: Job) -> None:
             try:
-                result = call(item)
-                if type(result) is CoroutineType or isawaitable(result):
-                    result = await result
-                elif must_await and not (self._streams and isinstance(result, AsyncIterable)):
-                    raise SyncFunctionError(self.name)
-                if bare:
-                    put(position, result)
-                elif self._streams and type(result) is not list:
-                    await self._stream(job, result)
-                else:
-                    self._succeed(job, result)
-            except Exception as error:
-                self._fail(job, error)
-            return 1
+                while True:
+                    position, item = job
+                    done = 1
+                    try:
+                        if (line and not line.enter(job)) or position > intake.last_wanted:
+                            done = 0
+                        else:
+                            result = call(item)
+                            if type(result) is CoroutineType or isawaitable(result):
+                                result = await result
+                            elif must_await and not self._is_async_stream(result):
+                                raise SyncFunctionError(self.name)
+                            if in_order:  # Outbox.put, inlined
+                                entries[position] = result
+                                if position == outbox.wanted:
+                                    outbox.bell.ring()
+                            elif self._streams and type(result) is not list:
+                                await self._stream(job, result)
+                            else:
+                                self._succeed(job, result)
+                    except Exception as error:
+                        self._fail(job, error)
+                    if line:
+                        line.leave()
+                    if not self.finish(seat, done):
+                        return
+                    job = numbered.popleft() if numbered and not ready else intake.take()
+                    if job is NOTHING:
+                        return
+                    await checkpoint_if_cancelled()
+            finally:
+                caller.timeout.stand_down()
 
         return handle
 
-    def _leaving_slow_keys(
-        self, handle: Handler, caller: Caller, key_of: Callable[[Any], Hashable]
-    ) -> Handler:
-        """Let just one worker wait for each key's rate, so that the others serve other keys."""
-        held: list[Hashable] = []
+    def _is_async_stream(self, result: object) -> bool:
+        return self._streams and isinstance(result, AsyncIterable)
 
-        def leave_lane() -> None:
-            if held:
-                self._intake.put_back(self._rate_lanes.leave(held.pop()))
-
-        async def handle_in_turn(job: Job) -> int:
-            try:
-                key = key_of(job[1])
-                if not self._rate_lanes.enter(key, job):
-                    return 0
-            except Exception as error:
-                self._fail(job, error)
-                return 1
-            held.append(key)
-            done = await handle(job)
-            leave_lane()
-            return done
-
-        caller.on_allowed = leave_lane
-        return handle_in_turn
-
-    def _in_chunks(self, caller: Caller) -> Handler:
-        async def handle(job: Job) -> int:
-            if job[0] > self._intake.last_wanted:
-                return 0
-            share = max(1, self._intake.window // self.size)
-            succeeded, failure = await self.trips.make(job, caller, share)
-            if failure is None:
-                return succeeded
-            job, error = failure
-            retry = self._one_at_a_time(lambda item: caller.attempts(item, error))
-            return succeeded + await retry(job)
+    def _in_chunks(self, seat: Seat, caller: Caller) -> Handler:
+        async def handle(jobs: list[Job]) -> None:
+            done, failure = await self.trips.make(jobs, caller, self.size)
+            self._set_window()
+            if failure is not None:
+                job, first_error = failure
+                done += 1
+                try:
+                    self._succeed(job, await caller.attempts(job[1], first_error))
+                except Exception as error:
+                    self._fail(job, error)
+            self.finish(seat, done)
 
         return handle
+
+    def _succeed_all(self, jobs: list[Job], results: list[Any]) -> None:
+        put = self._outbox.put
+        for job, result in zip(jobs, results, strict=True):
+            if type(result) is LostResult:
+                self._fail(job, result.error)
+            elif self._bare:
+                put(job[0], result)
+            else:
+                self._succeed(job, result)
 
     def _succeed(self, job: Job, result: Any) -> None:
         position, item = job

@@ -41,6 +41,7 @@ class Segment(ABC):
         self.capacity = capacity
         self.meters: list[Meter] = []
         self.has_results = True
+        self.ends_in_buffer = False
         self.now = now = current_turn().now
         self.starved = Stopwatch(now)
         self.blocked = Stopwatch(now)
@@ -135,6 +136,16 @@ class Segment(ABC):
             await (self.outlet.send(items[0]) if len(items) == 1 else self.outlet.send_many(items))
         except Exception as error:  # a buffer's policy, or its key function
             raise self.output_failed(error) from None
+
+    def emit_at_once(self, item: Any) -> bool:
+        """Send ``item`` if that takes no waiting, and runs no code of the user's."""
+        link = self.outlet._chain
+        if len(link.buffer) < link.room:
+            link.buffer.append(item)
+            return True
+        if self.ends_in_buffer or link.refusing:
+            return False
+        return link.offer(item, None) is None
 
     def output_failed(self, error: Exception) -> StageFailed:
         name = self.outlet._chain.options.name or "buffer"

@@ -19,6 +19,7 @@ class Feed(ABC):
     is_source = True
     lazy = False  # items count as read only when they are iterated
     interruptible = False  # `stop` may leave part of a run of items behind
+    instant = False  # iterating it runs no code of the user's
 
     def __init__(self, name: str) -> None:
         self.meter = Meter(name)
@@ -46,6 +47,7 @@ class IteratorFeed(Feed):
 
     def __init__(self, iterable: Iterable[Any]) -> None:
         super().__init__("source")
+        self.instant = type(iterable) in (list, tuple, range)
         self._iterable = iterable
         self._iterator: Iterator[Any] | None = None
 

@@ -6,13 +6,15 @@ awaited and at the end of each turn, so none waits for a chunk to fill.
 """
 
 import math
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sized
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable, Iterator, Sized
+from itertools import islice
 from types import CoroutineType
 from typing import Any
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
+from ..._base.nothing import NOTHING
 from ..._base.turns import TURN_SECONDS, current_turn
 from ..._workers.functions import kind_of
 from ..failures import StageFailed
@@ -25,6 +27,7 @@ from .feeds import Feed
 from .profile import Profile
 
 MOST_ITEMS_A_TURN = 1024
+_TIMED_ITEMS = 32
 
 _MAP, _FILTER, _FLAT_MAP, _TAKE = Verb.MAP, Verb.FILTER, Verb.FLAT_MAP, Verb.TAKE
 
@@ -36,9 +39,20 @@ class _Enough(BaseException):
 class _Step:
     """Counts only the exceptions; `refresh` works out the rest."""
 
-    __slots__ = ("active", "awaiting", "fn", "left", "meter", "rest", "skipped", "stage", "verb")
+    __slots__ = (
+        "active",
+        "awaited",
+        "awaiting_since",
+        "fn",
+        "left",
+        "meter",
+        "rest",
+        "skipped",
+        "stage",
+        "verb",
+    )
 
-    def __init__(self, stage: CallStage, now: Callable[[], float], left: float) -> None:
+    def __init__(self, stage: CallStage, left: float) -> None:
         self.stage = stage
         self.verb = stage.verb
         self.fn = stage.fn
@@ -47,7 +61,12 @@ class _Step:
         self.rest: list[_Step] = []
         self.skipped = 0
         self.active = 0  # an item that is inside this step, or was when it was cancelled
-        self.awaiting = Stopwatch(now)
+        self.awaited = 0.0
+        self.awaiting_since: float | None = None
+
+
+async def _next(iterator: AsyncIterator[Any]) -> Any:
+    return await anext(iterator, NOTHING)
 
 
 class FusedSegment(Segment):
@@ -59,6 +78,7 @@ class FusedSegment(Segment):
         self._out: list[Any] = []
         self._turn = current_turn()
         self._profile = Profile(self.now)
+        self._turn_items = 0
         self._deadline = -math.inf
         self._reading = trio.CancelScope()
         self._read_time = Stopwatch(self.now)
@@ -70,7 +90,7 @@ class FusedSegment(Segment):
             self.meters.append(feed.meter)
 
     def add(self, stage: CallStage, take: float = math.inf) -> None:
-        step = _Step(stage, self.now, take)
+        step = _Step(stage, take)
         for earlier in self.steps:
             earlier.rest.append(step)
         self.steps.append(step)
@@ -125,14 +145,23 @@ class FusedSegment(Segment):
                 assert isinstance(items, Sized)
                 feed.meter.received += len(items)
             self._begin_turn()
+            if feed.instant and not self.steps:
+                await self._copy(iter(items))
+                continue
             count = await self._drive(items, feed.meter, self.steps)
             if count and self._profile.end_stretch(count):
                 self._choose_functions()
             await self._flush()
 
+    async def _copy(self, iterator: Iterator[Any]) -> None:
+        """With no step and no user code to time, whole slices can move."""
+        while not self._stopping and (items := list(islice(iterator, self.stride))):
+            self._feed.meter.produced += len(items)
+            await self.emit(items)
+
     async def _drive(self, items: Iterable[Any], origin: Meter, steps: list[_Step]) -> int:
         """Push ``items`` through ``steps``. Return how many there were since the last yield."""
-        append, now, profile, stride = self._out.append, self.now, self._profile, self.stride
+        out, now, profile = self._out, self.now, self._profile
         count = 0
         for item in items:
             origin.produced += 1
@@ -163,9 +192,9 @@ class FusedSegment(Segment):
                     await self._fail(step, item, error)
                     break
             else:
-                append(item)
+                out.append(item)
             count += 1
-            if count >= stride or now() > self._deadline:
+            if count >= self._turn_items or now() > self._deadline:
                 await self._end_turn(count)
                 count = 0
                 if self._stopping and origin is self._feed.meter and self._feed.interruptible:
@@ -183,13 +212,10 @@ class FusedSegment(Segment):
             await self._drive(results, step.meter, step.rest)
         elif isinstance(results, AsyncIterable):
             async with iterating(results, self.shared) as async_iterator:
-                pull = async_iterator.__anext__
-                while True:
-                    try:
-                        result = await self._wait_for(step, pull)
-                    except StopAsyncIteration:
-                        break
+                while (result := await self._await(step, _next(async_iterator))) is not NOTHING:
                     await self._drive((result,), step.meter, step.rest)
+                    if self._turn.spend():
+                        await self._end_turn(1)
         else:
             iterator = iter(results)
             try:
@@ -201,27 +227,27 @@ class FusedSegment(Segment):
             await self._end_turn(len(self._out))
 
     async def _await(self, step: _Step, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        self.awaits = True
         step.active += 1
+        out, profile = self._out, self._profile
+        profile.end()
         try:
-            result = await self._wait_for(step, lambda: coroutine)
+            if len(out) == 1 and self.emit_at_once(out[0]):
+                out.clear()
+            elif out:
+                await self._flush()
+            await checkpoint_if_cancelled()
+            step.awaiting_since = self.now()
+            result = await coroutine
         finally:
-            coroutine.close()  # it never began, if the flush was cancelled
+            resumed = profile.begin()
+            if step.awaiting_since is None:
+                coroutine.close()
+            else:
+                step.awaited += resumed - step.awaiting_since
+                step.awaiting_since = None
         step.active -= 1
         return result
-
-    async def _wait_for(self, step: _Step, begin: Callable[[], Awaitable[Any]]) -> Any:
-        self.awaits = True
-        self._profile.end()
-        if self._out:
-            await self._flush()
-        elif self._turn.spend():
-            await self._turn.pause()
-        await checkpoint_if_cancelled()
-        try:
-            with step.awaiting:
-                return await begin()
-        finally:
-            self._profile.begin()
 
     async def _fail(self, step: _Step, item: Any, error: Exception) -> None:
         step.active = 0
@@ -243,8 +269,11 @@ class FusedSegment(Segment):
     async def _end_turn(self, items: int) -> None:
         if self._profile.end_stretch(items):
             self._choose_functions()
+        link = self.outlet._chain
+        waits = link.sends_queued
         await self._flush()
-        await self._turn.pause()
+        if link.sends_queued == waits:
+            await self._turn.pause()
         await checkpoint_if_cancelled()
         self._begin_turn()
 
@@ -255,6 +284,7 @@ class FusedSegment(Segment):
 
     def _choose_functions(self) -> None:
         profile = self._profile
+        self._turn_items = min(self.stride, _TIMED_ITEMS) if profile.timing else self.stride
         for step in self.steps:
             step.fn = profile.timed(step.stage.fn, step.meter) if profile.timing else step.stage.fn
 
@@ -283,4 +313,6 @@ class FusedSegment(Segment):
             source.busy += self._read_time.seconds
         for step in self.steps:
             step.meter.starved = self._read_time.seconds
-            step.meter.busy = step.meter.sampled * scale + step.awaiting.seconds
+            step.meter.busy = step.meter.sampled * scale + step.awaited
+            if step.awaiting_since is not None:
+                step.meter.busy += self.now() - step.awaiting_since

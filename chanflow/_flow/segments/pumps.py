@@ -1,6 +1,6 @@
 """Sources that can wait between any two items, so each has a task or a thread of its own."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 import trio
@@ -59,32 +59,32 @@ class AsyncPump(_Pump):
         try:
             with self._reading:
                 async with iterating(self._iterable, self.shared) as iterator:
-                    await self._pump(iterator.__anext__)
+                    await self._pump(iterator)
         except Exception as error:
             raise self._source_failed(error) from None
 
-    async def _pump(self, pull: Callable[[], Any]) -> None:
-        turn, meter, chain = current_turn(), self._meter, self.outlet._chain
-        while not self._stopping:
-            try:
-                item = await pull()
-            except StopAsyncIteration:
-                return
+    async def _pump(self, iterator: AsyncIterator[Any]) -> None:
+        turn, meter, emit_at_once = current_turn(), self._meter, self.emit_at_once
+        if self._stopping:
+            return
+        async for item in iterator:
             meter.produced += 1
-            try:
-                if len(chain.buffer) < chain.room:
-                    self.outlet.send_nowait(item)
-                    if turn.spend():
-                        await turn.pause()
-                else:
-                    # Neither stop() nor a scope that the generator holds open may cost an item
-                    # that has been read. If the run is cancelled, the link closes.
-                    with trio.CancelScope(shield=True):
-                        await self.outlet.send(item)
-            except Exception as error:
-                if chain.open_receivers:
-                    raise self.output_failed(error) from None
+            if not emit_at_once(item):
+                await self._emit_shielded(item)
+            elif turn.spend():
+                await turn.pause()
+            if self._stopping:
                 return
+
+    async def _emit_shielded(self, item: Any) -> None:
+        # Neither stop() nor a scope that the generator holds open may cost an item that has
+        # been read. If the run is cancelled, the link closes.
+        try:
+            with trio.CancelScope(shield=True):
+                await self.outlet.send(item)
+        except Exception as error:
+            if self.outlet._chain.open_receivers:
+                raise self.output_failed(error) from None
 
 
 class ThreadPump(_Pump):
