@@ -1,13 +1,24 @@
 """A random flow gives what the plain loop gives."""
 
 import itertools
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
 import chanflow as cf
 from tests.helpers import Boom, run_virtually
+
+
+class PicklingExecutor(ThreadPoolExecutor):
+    """Ships its calls as a cluster would, without the wait for processes."""
+
+    def submit(self, fn, *args):
+        return super().submit(fn, *pickle.loads(cloudpickle.dumps(args)))
+
 
 POOLS = [
     {"workers": 3},
@@ -17,17 +28,25 @@ POOLS = [
     {"workers": 3, "timeout": 60, "rate": cf.Rate(5, key=lambda n: n % 2)},
     {"workers": 2, "retry": cf.Retry(2)},
 ]
-calls = st.tuples(
-    st.sampled_from(["map", "filter", "flat_map", "generate"]),
-    st.sampled_from([None, None, 7, 23]),  # fails on multiples of this
-    st.booleans(),  # has on_error
-    st.sampled_from(["sync", "lambda", "async", *range(len(POOLS))]),
-)
-stages = (
-    calls
-    | calls
-    | st.tuples(st.sampled_from(["take", "batch", "buffer", "through"]), st.integers(0, 12))
-)
+OFFLOADED = [
+    {"run_in": "thread"},
+    {"run_in": "thread", "workers": 3, "key": lambda n: n % 5},
+    {"run_in": PicklingExecutor(3)},
+    {"run_in": PicklingExecutor(3), "workers": 3, "retry": cf.Retry(2, backoff=0)},
+]
+
+
+def plans(shapes):
+    calls = st.tuples(
+        st.sampled_from(["map", "filter", "flat_map", "generate"]),
+        st.sampled_from([None, None, 7, 23]),  # fails on multiples of this
+        st.booleans(),  # has on_error
+        st.sampled_from(shapes),
+    )
+    others = st.tuples(st.sampled_from(["take", "batch", "buffer", "through"]), st.integers(0, 12))
+    return st.lists(
+        st.booleans().flatmap(lambda call: calls if call else calls | others), max_size=5
+    )
 
 
 def make_function(verb, fails_on, depth):
@@ -69,7 +88,9 @@ def loop_stage(items, stage, depth):
     else:
         fails_on, has_on_error, shape = details
         fn = make_function(verb, fails_on, depth)
-        whole = shape in (4, 5)  # a call that may be retried or timed out is all or nothing
+        # A call that may be retried, timed out or shipped gives all its results or none.
+        options = shape if isinstance(shape, dict) else {}
+        whole = {"retry", "timeout"} & set(options) or options.get("run_in", "thread") != "thread"
         for item in items:
             try:
                 result = fn(item)
@@ -110,14 +131,29 @@ def flow_stage(flow, stage, depth):
             yield result
 
     waits = generate_slowly if verb == "generate" else slowly
-    chosen = {"sync": fn, "lambda": lambda n: waits(n)}.get(shape, waits)
-    options = POOLS[shape] if isinstance(shape, int) else {}
+    options = shape if isinstance(shape, dict) else {}
+    if shape == "sync" or "run_in" in options:
+        chosen = fn
+    else:
+        chosen = (lambda n: waits(n)) if shape == "lambda" else waits
     method = getattr(flow, "flat_map" if verb == "generate" else verb)
     return method(chosen, on_error=id if has_on_error else None, **options)
 
 
-@given(st.integers(0, 60), st.sampled_from([1, 3, 64]), st.lists(stages, max_size=5))
-def test_results_and_error(length, capacity, plan):
+capacities = st.sampled_from([1, 3, 64])
+
+
+@given(st.integers(0, 60), capacities, plans(["sync", "lambda", "async", *POOLS]))
+def test_on_the_loop(length, capacity, plan):
+    compare(length, capacity, plan, run_virtually, patience=100_000)
+
+
+@given(st.integers(0, 200), capacities, plans(["sync", *OFFLOADED]))
+def test_off_the_loop(length, capacity, plan):
+    compare(length, capacity, plan, trio.run, patience=30)
+
+
+def compare(length, capacity, plan, run_trio, patience):
     items, flow = iter(range(1, length)), cf.source(range(1, length), capacity=capacity)
     for depth, stage in enumerate(plan):
         items, flow = loop_stage(items, stage, depth), flow_stage(flow, stage, depth)
@@ -129,7 +165,7 @@ def test_results_and_error(length, capacity, plan):
         expected.append(error.args)
 
     async def main():
-        with trio.fail_after(100_000):
+        with trio.fail_after(patience):
             try:
                 async with flow.open() as run:
                     async for item in run:
@@ -138,7 +174,7 @@ def test_results_and_error(length, capacity, plan):
                 got.append(error.args)
         return run.statistics().stages
 
-    statistics = run_virtually(main)
+    statistics = run_trio(main)
     assert got == expected
     for before, after in itertools.pairwise(statistics):
         assert before.emitted == after.received

@@ -64,15 +64,17 @@ class PooledSegment(Segment):
     async def _emit_all(self) -> None:
         intake, outbox, trips = self._intake, self._outbox, self._pool.trips
         turn = current_turn()
-        while not intake.drained:
+        while True:
             if trips.out:
                 trips.cut_overdue_short()
             if trips.wanted_window:
                 intake.fill()  # a link holds too little for one trip
+            self._pool.dispatch()
+            if intake.drained:  # last, since taking from the input may be what finds its end
+                return
             if outbox.wanted in outbox.entries:
                 await self._emit_ready()
                 intake.passed = outbox.wanted
-                self._pool.dispatch()
                 if turn.spend():
                     await turn.pause()
             elif trips.out:

@@ -1,0 +1,147 @@
+"""Crawl one site politely. With no URL, it serves itself a flaky site on loopback.
+
+The first Ctrl-C finishes the pages in progress and reports; the second stops at once.
+"""
+
+import argparse
+import contextlib
+import signal
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from html.parser import HTMLParser
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
+
+import httpx
+import trio
+
+import chanflow as cf
+
+MOST_CHARACTERS = 2_000_000  # of one page
+DEMO_PAGES = 60
+
+
+class ServerBusy(Exception):
+    """A reply that is worth asking for again."""
+
+
+class LinkFinder(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.links: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.links.append(link)
+
+
+async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> list[str]:
+    async with client.stream("GET", url) as response:
+        status = f"HTTP {response.status_code}"
+        if response.is_server_error or response.status_code == 429:
+            raise ServerBusy(status)
+        if response.is_client_error:
+            raise LookupError(status)
+        if response.has_redirect_location:
+            return [response.headers["location"]]
+        finder, characters = LinkFinder(), 0
+        if "html" in response.headers.get("content-type", ""):
+            async for text in response.aiter_text():
+                finder.feed(text)
+                if (characters := characters + len(text)) > MOST_CHARACTERS:
+                    break
+        return finder.links
+
+
+async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
+    async def visit(url: httpx.URL, add: Callable[[httpx.URL], None]) -> httpx.URL:
+        for link in await fetch_links(client, url):
+            with contextlib.suppress(httpx.InvalidURL, ValueError):
+                target = url.join(link.strip()).copy_with(fragment=None)
+                if target.netloc == start.netloc and target.scheme in ("http", "https"):
+                    add(target)
+        return url
+
+    dead_letters: list[cf.Failure] = []
+    flow = cf.source([start]).expand(
+        visit,
+        unique=lambda url: (url.scheme, url.raw_path),
+        workers=8,
+        rate=cf.Rate(rate, key=lambda url: url.host),
+        timeout=10,
+        retry=cf.Retry(4, (ServerBusy, httpx.TransportError, trio.TooSlowError)),
+        on_error=dead_letters.append,
+    )
+    pages = 0
+    async with (
+        httpx.AsyncClient(trust_env=use_proxies) as client,
+        flow.open(drain_on=[signal.SIGINT, signal.SIGTERM]) as run,
+    ):
+        async for url in run:
+            pages += 1
+            print(url, flush=True)
+    unvisited = sum(stage.abandoned for stage in run.statistics().stages)
+    print(f"{run.outcome}: {pages} pages, {len(dead_letters)} dead, {unvisited} not visited")
+    for failure in dead_letters:
+        print(f"dead: {failure.item} {failure.error!r}")
+
+
+class FlakySite(BaseHTTPRequestHandler):
+    """A tree of pages. Some fail at first, one always does, and one link is broken."""
+
+    visits: ClassVar = Counter[int]()
+
+    def do_GET(self) -> None:
+        name = self.path.strip("/") or "0"
+        if not name.isdigit():
+            self.send_error(404)
+            return
+        page = int(name)
+        self.visits[page] += 1
+        if page == DEMO_PAGES - 1 or (page % 5 == 2 and self.visits[page] == 1):
+            self.send_error(503)
+        elif page % 11 != 7 or self.visits[page] > 1:  # else hang up without a word
+            children = range(2 * page + 1, min(2 * page + 3, DEMO_PAGES))
+            links = ["/", "/#top", "missing", "mailto:", *map(str, children)]
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write("".join(f'<a href="{link}">link</a>' for link in links).encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def serve_flaky_site() -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), FlakySite) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url", nargs="?", help="where to start; it doesn't read robots.txt")
+    parser.add_argument("--rate", type=int, help="requests a second: 2, or 50 for the demo site")
+    options = parser.parse_args()
+    rate = options.rate if options.rate is not None else 2 if options.url else 50
+    if rate < 1:
+        parser.error("--rate must be at least 1")
+    with contextlib.nullcontext(options.url) if options.url else serve_flaky_site() as url:
+        if not url.startswith(("http://", "https://")):
+            parser.error("the URL must start with http:// or https://")
+        try:
+            trio.run(lambda: crawl(httpx.URL(url), rate, use_proxies=bool(options.url)))
+        except httpx.InvalidURL as error:
+            parser.error(str(error))
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+import itertools
+
+import pytest
+import trio
+
+import chanflow as cf
+from tests.service.overload import chanflow_service, goodput, simulate
+
+
+@pytest.mark.parametrize("load", [2, 10])
+def test_it_keeps_doing_useful_work(load):
+    assert goodput(chanflow_service, load, seed=0) >= 0.9
+
+
+def test_it_recovers_within_one_deadline():
+    calls = simulate(chanflow_service, [(3, 100), (0.5, 100)], seed=0)
+    assert not all(answered for asked, answered in calls if asked < 100)
+    assert all(answered for asked, answered in calls if asked > 107)
+
+
+async def test_a_hot_tenant_does_not_degrade_a_quiet_one(autojump_clock):
+    async def handler(tenant):
+        await trio.sleep(0.1)
+        return "full"
+
+    async def call(tenant):
+        asked = trio.current_time()
+        replies[tenant].append((await service.call(tenant), trio.current_time() - asked))
+
+    replies = {"hot": [], "quiet": []}
+    fairness = {"limits": [cf.Limit(32, cf.Reject(), key=str)], "order": cf.RoundRobin(str)}
+    async with (
+        cf.open_service(handler, fallback=lambda _: "degraded", **fairness) as service,
+        trio.open_nursery() as nursery,
+    ):
+        for tenant in itertools.islice(itertools.cycle(["hot"] * 80 + ["quiet"]), 81 * 50):
+            nursery.start_soon(call, tenant)
+            await trio.sleep(0.0025)
+    assert {reply for reply, _ in replies["hot"]} == {"full", "degraded"}
+    assert [reply for reply, _ in replies["quiet"]] == ["full"] * 50
+    assert max(seconds for _, seconds in replies["quiet"]) < 0.21  # its own call, and one more

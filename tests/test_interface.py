@@ -1,0 +1,127 @@
+"""The export list, the types, and the errors for bad options."""
+
+import math
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import mypy.api
+import pytest
+import trio
+
+import chanflow as cf
+from tests.helpers import echo
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_export_list_is_complete():
+    public = {name for name in vars(cf) if not name.startswith("_")} - {"observe"}
+    assert public == set(cf.__all__)
+
+
+def test_importing_needs_no_extra():
+    code = "import sys, chanflow.observe; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
+    assert not {"rich", "matplotlib", "prometheus_client", "pytest", "dask"} & set(loaded)
+
+
+def test_types_flow_through(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    output, _, code = mypy.api.run(["--strict", f"--cache-dir={tmp_path}", "tests/typed_usage.py"])
+    assert code == 0, output
+
+
+def test_errors_can_cross_processes():
+    assert pickle.loads(pickle.dumps(cf.ChainFull("full", 1))).item == 1
+    overloaded = pickle.loads(pickle.dumps(cf.Overloaded("expired", 1, "api")))
+    assert (overloaded.reason, overloaded.request) == ("expired", 1) and "api" in str(overloaded)
+
+
+tx, rx = cf.open_chain(1)
+memory_rx = trio.open_memory_channel(1)[1]
+flow = cf.source([])
+
+
+async def generator_function():
+    yield
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "text"),
+    [
+        (lambda: cf.open_chain(-1), ValueError, "capacity must be an integer.*got -1; use 0"),
+        (lambda: cf.open_chain(1.5), TypeError, "math.inf"),
+        (lambda: cf.open_chain(1, cf.DropOldest), TypeError, "pass an instance: DropOldest"),
+        (lambda: cf.open_chain(1, "drop"), TypeError, r"Block\(\), DropNewest"),
+        (lambda: cf.open_chain(1, yield_every=0), ValueError, "use 1"),
+        (lambda: cf.open_chain(1, on_drop=echo), TypeError, "never awaited"),
+        (lambda: cf.open_chain(1, max_age=0), ValueError, "above 0"),
+        (lambda: cf.open_chain(1, name=1), TypeError, "a string"),
+        (lambda: cf.open_chain(1, order="fifo"), TypeError, "Priority"),
+        (lambda: cf.open_chain(1, limits=cf.Limit(1, cf.Block())), TypeError, r"limits=\["),
+        (lambda: cf.Limit(0, cf.Block()), ValueError, "Limit.count"),
+        (lambda: cf.Limit(1, cf.Block(), only=list[int]), TypeError, "a class"),
+        (lambda: cf.Reject(after=math.nan), ValueError, "Reject.after"),
+        (lambda: cf.Redirect(rx), TypeError, "a SendChain"),
+        (lambda: tx.fail(ValueError), TypeError, "pass an instance"),
+        (lambda: tx.resize(True), TypeError, "integer"),
+        (cf.select_nowait, ValueError, "at least one case"),
+        (lambda: cf.select_nowait(rx), TypeError, r"receiving\(rx\)"),
+        (lambda: cf.receiving(memory_rx), TypeError, r"merge\(\) takes one through source\(\)"),
+        (lambda: cf.receiving(rx, 1), TypeError, "then must be callable"),
+        (lambda: cf.receiving(rx, on_end=1), TypeError, "on_end must be callable"),
+        (lambda: cf.Selector({0: memory_rx}), TypeError, r"merge\(\) takes one through source"),
+        (lambda: cf.Selector([rx]), TypeError, "enumerate"),
+        (lambda: cf.Selector(budget=-1), ValueError, "budget"),
+        (lambda: cf.Selector({0: rx}).add(0, rx), ValueError, "already in use"),
+        (lambda: cf.Selector().remove(0), KeyError, "no chain"),
+        (lambda: cf.source(generator_function), TypeError, "call the generator function"),
+        (lambda: cf.source([], capacity=0), ValueError, r"use buffer\(\)"),
+        (lambda: cf.source([], run_in="process"), ValueError, "None or"),
+        (lambda: cf.source(rx, run_in="thread"), TypeError, "is async"),
+        (lambda: cf.read_lines([1]), TypeError, "a string or a Path"),
+        (lambda: cf.read_lines("a", encoding="hex"), LookupError, "not a text encoding"),
+        (lambda: cf.read_lines("a", errors="skip"), LookupError, "skip"),
+        (cf.merge, ValueError, "at least one"),
+        (lambda: cf.merge(rx), TypeError, r"wrap it in source\(\)"),
+        (lambda: flow.map(1), TypeError, "without calling it"),
+        (lambda: flow.map(echo, worker=2), TypeError, "no option 'worker'; it takes"),
+        (lambda: flow.map(echo, workers="auto"), TypeError, "Auto"),
+        (lambda: flow.map(abs, workers=2), TypeError, 'run_in="thread"'),
+        (lambda: flow.map(abs, timeout=1), TypeError, 'run_in="thread"'),
+        (lambda: flow.map(echo, run_in="thread"), TypeError, "is async"),
+        (lambda: flow.map(abs, run_in="threads"), ValueError, "get_executor"),
+        (lambda: flow.map(abs, run_in="thread", timeout=1), ValueError, "can't stop"),
+        (lambda: flow.map(lambda n: n, run_in="process"), TypeError, "top level"),
+        (lambda: flow.map(abs, run_in="process", resource=list), ValueError, "functools.cache"),
+        (lambda: flow.map(echo, retry=3), TypeError, r"Retry\(3\)"),
+        (lambda: flow.map(echo, rate=3), TypeError, r"Rate\(10"),
+        (lambda: flow.map(echo, window=0), ValueError, "window"),
+        (lambda: flow.expand(echo, ordered=True), ValueError, "no input order"),
+        (lambda: flow.batch(0), ValueError, "size"),
+        (lambda: flow.batch(1, within="1"), TypeError, "seconds"),
+        (lambda: flow.take(-1), ValueError, "at least 0"),
+        (lambda: flow.through(print), TypeError, "async def"),
+        (lambda: flow.buffer(0, pace=cf.Smooth()), ValueError, "finite capacity"),
+        (lambda: flow.buffer(1, pace=0.5), TypeError, "Watermarks"),
+        (
+            lambda: flow.buffer(math.inf).map(echo, workers=cf.Auto(1, 2, cf.StepScaling())),
+            ValueError,
+            "unbounded",
+        ),
+        (lambda: cf.Retry(3, errors=KeyboardInterrupt), TypeError, "Exception class"),
+        (lambda: cf.Retry(3, backoff=-1), ValueError, "backoff"),
+        (lambda: cf.Rate(1, period=0), ValueError, "period"),
+        (lambda: cf.Auto(5, 4), ValueError, "below the minimum"),
+        (lambda: cf.Auto(policy=cf.Watermarks()), TypeError, "scaler"),
+        (lambda: cf.StepScaling(grow_above=1), ValueError, "below 1"),
+        (lambda: cf.Watermarks(0.5, 0.5), ValueError, "below pause"),
+        (lambda: cf.Watermarks(80, 50), ValueError, "from 0 to 1"),
+        (lambda: cf.Smooth(0), ValueError, "above 0"),
+    ],
+)
+def test_a_bad_option_is_refused_where_it_is_written(call, kind, text):
+    with pytest.raises(kind, match=text):
+        call()

@@ -1,0 +1,164 @@
+import io
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+import httpx
+import matplotlib
+import prometheus_client
+import pytest
+import trio
+from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
+
+import chanflow as cf
+from chanflow import observe
+from chanflow.observe import _prometheus
+from tests.helpers import Boom, echo, failing_on, filled, sleeper
+
+AWKWARD = '_[red]$\\x$"\x1b[2J\n'
+AWKWARD_SHOWN = '_[red]$\\x$"\\x1b[2J\\n'
+
+
+def slow_flow(source=None):
+    flow = (source or cf.source(range(1000))).map(failing_on(3), on_error=id)
+    return flow.map(sleeper(1), workers=cf.Auto(1, 4), name=AWKWARD).buffer(5).map(abs).map(abs)
+
+
+async def test_the_dashboard_on_a_terminal(autojump_clock):
+    console = Console(
+        file=io.StringIO(), force_terminal=True, color_system=None, width=120, _environ={}
+    )
+    async with slow_flow().open() as run, observe.dashboard(run, console=console):
+        await trio.sleep(15)
+    screen = console.file.getvalue().rpartition("stage  ")[2].splitlines()
+    rows = {line.split()[0]: line for line in screen[1:8]}
+    assert list(rows) == ["source", "check", AWKWARD_SHOWN, "buffer", "abs", "consumer"]
+    assert "██████████ 100%" in rows["check"] and "1 failed" in rows["check"]
+    assert "bottleneck" in rows[AWKWARD_SHOWN]
+    assert "of 1,000 items" in screen[8] and "workers 1 -> 2" in screen[9]
+
+
+async def test_off_a_terminal_it_prints_a_line_now_and_then(autojump_clock, capsys):
+    tx, _rx = filled(range(5), 2, overflow=cf.DropOldest(), name="jobs")
+    async with cf.open_service(echo) as service, observe.dashboard(tx, tx, api=service):
+        for _ in range(30):
+            await service.call(None)
+        await trio.sleep(25)
+    lines = capsys.readouterr().err.splitlines()
+    jobs = "0.0/s, fill 100%, 3 dropped"
+    assert lines[0] == f"jobs {jobs} | jobs #2 {jobs} | api 3.0/s, fill 0%, 4 workers"
+    assert len(lines) == 2
+
+
+async def test_progress_through_a_file_is_in_bytes(tmp_path, capsys):
+    (tmp_path / "file").write_text("x\n" * 1000)
+    async with (
+        cf.read_lines(tmp_path / "file").open() as run,
+        observe.dashboard(run, interval=0.01),
+    ):
+        await run.receive()
+        await trio.sleep(0.1)
+    line = capsys.readouterr().err.splitlines()[-1]
+    assert line.startswith("read 2.0 kB of 2.0 kB") and line.endswith("consumer 0.0/s, bottleneck")
+
+
+async def test_the_bodys_error_comes_out_bare():
+    tx, _rx = cf.open_chain(1)
+    with pytest.raises(Boom):
+        async with observe.dashboard(tx), observe.record(tx):
+            raise Boom
+
+
+def parse(text):
+    return {
+        (
+            sample.name,
+            *(sample.labels[key] for key in sorted(sample.labels, reverse=True)),
+        ): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+async def test_a_real_scrape():
+    registry = prometheus_client.CollectorRegistry()
+    server, thread = prometheus_client.start_http_server(0, "127.0.0.1", registry)
+    flow = cf.source(range(10)).map(failing_on(3), on_error=id, name=AWKWARD)
+    broadcast = cf.Broadcast()
+    try:
+        async with flow.open() as run, cf.open_controller() as controller:
+            _tx, rx = filled([1], 4)
+            pool = controller.scale(filled([1], close=True)[1], echo, workers=3)
+            registry.register(observe.PrometheusCollector(rx, pool, broadcast, etl=run))
+            await broadcast.send_many([item async for item in run])
+            async with httpx.AsyncClient(trust_env=False) as client:
+                reply = await client.get(f"http://127.0.0.1:{server.server_port}/metrics")
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
+    metrics = parse(reply.text)
+    assert metrics["chanflow_items_total", "etl", AWKWARD] == 9
+    assert metrics["chanflow_lost_items_total", "etl", AWKWARD, "failed"] == 1
+    assert metrics["chanflow_lost_items_total", "broadcast", "broadcast", "dropped"] == 9
+    assert metrics["chanflow_stage_seconds_total", "etl", "busy", AWKWARD] > 0
+    assert metrics["chanflow_fill_ratio", "chain", "chain"] == 0.25
+    assert metrics["chanflow_workers", "echo", "echo"] == 3
+
+
+def test_a_scrape_gets_the_last_figures_if_trio_is_stuck_or_gone(monkeypatch):
+    monkeypatch.setattr(_prometheus, "_PATIENCE_SECONDS", 0.01)
+    registry = prometheus_client.CollectorRegistry()
+
+    def fill():
+        return parse(prometheus_client.generate_latest(registry).decode())[
+            "chanflow_fill_ratio", "chain", "chain"
+        ]
+
+    async def main():
+        tx, _rx = filled([1], 4)
+        registry.register(observe.PrometheusCollector(tx))
+        tx.send_nowait(2)
+        assert threads.submit(fill).result() == 0.25
+        assert fill() == 0.5
+
+    with ThreadPoolExecutor(1) as threads:
+        trio.run(main)
+        assert threads.submit(fill).result() == 0.5
+
+
+async def test_a_timeline_is_bounded_and_spans_the_whole_block(autojump_clock, tmp_path):
+    flow = slow_flow(cf.source(itertools.count()))
+    async with flow.open() as run, observe.record(run, interval=1, max_samples=20) as timeline:
+        for _ in range(2000):
+            await run.receive()
+    times = [time for time, _ in timeline.samples]
+    assert 10 <= len(times) <= 20 and (times[0], times[-1]) == (0, trio.current_time())
+    assert timeline.samples[-1][1][-1].items == 2000
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        timeline.plot(tmp_path / "plot.svg")
+    texts = {each.text for each in ElementTree.parse(tmp_path / "plot.svg").iter()}
+    assert {"fill", "workers", "items per second", AWKWARD_SHOWN, "abs #2"} <= texts
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"),
+    [("rich", "dashboard"), ("prometheus_client", "prometheus"), ("matplotlib", "plot")],
+)
+async def test_a_missing_extra_gives_the_install_command(module, extra, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, module, None)
+    tx, _rx = cf.open_chain(1)
+    with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
+        observe.PrometheusCollector(tx)
+        async with observe.dashboard(tx), observe.record(tx) as timeline:
+            timeline.plot(tmp_path / "plot.png")
+
+
+@pytest.mark.parametrize(
+    ("subjects", "text"), [((), "at least one"), ([cf.source([])], "open the flow")]
+)
+async def test_bad_subjects(subjects, text):
+    with pytest.raises(TypeError, match=text):
+        observe.PrometheusCollector(*subjects)

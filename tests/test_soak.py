@@ -1,0 +1,207 @@
+"""Random graphs under random trouble. For a long run: pytest tests/test_soak.py --soak-messages N
+
+A graph is a row of hops, each moving messages from one chain to the next in its own way.
+Every message must reach the end or be counted by whatever lost it.
+"""
+
+import contextlib
+import gc
+import itertools
+import random
+import signal
+import threading
+
+import pytest
+import trio
+
+import chanflow as cf
+from tests.helpers import Boom, run_virtually
+
+EXPECTED = (Boom, cf.SenderFailed, trio.BrokenResourceError, KeyboardInterrupt)
+
+
+class Graph:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.length = rng.choice([50, 500, 5000])
+        self.fails_on = rng.choice([None, None, rng.randrange(self.length)])
+        self.threads = rng.random() < 0.2  # these need real time
+        self.chains, self.runs, self.services, self.pools = [], [], [], []
+        self.in_hand = 0  # taken by the test's own code, and not yet passed on
+        self.reached = []
+
+    def chain(self):
+        rng = self.rng
+        options = [
+            {"order": cf.Priority(lambda n: n % 5)},
+            {"order": cf.RoundRobin(lambda n: n % 3)},
+            {
+                "limits": [
+                    cf.Limit(3, rng.choice([cf.Block(), cf.DropOldest()]), key=lambda n: n % 4)
+                ]
+            },
+            {"max_age": 0.5},
+            {"weigh": lambda n: n % 3},
+            *[{}] * 8,
+        ]
+        policy = rng.choice([cf.Block()] * 5 + [cf.DropNewest(), cf.DropOldest(0.001)])
+        ends = cf.open_chain(rng.choice([0, 1, 16, 64, 500]), policy, **rng.choice(options))
+        self.chains.append(ends[0])
+        return ends
+
+    async def work(self, item):
+        if not self.threads and self.rng.random() < 0.02:
+            await trio.sleep(self.rng.random())
+        return self.check(item)
+
+    def check(self, item):
+        if item == self.fails_on:
+            raise Boom
+        return item
+
+    async def pass_on(self, item, tx, step=None):
+        self.in_hand += 1
+        await tx.send(await step(item) if step else item)
+        self.in_hand -= 1
+
+    async def by_flow(self, rx, tx):
+        rng, flow = self.rng, cf.source(rx, capacity=self.rng.choice([1, 64]))
+        for _ in range(rng.randint(1, 3)):
+            options = {"on_error": rng.choice([None, id]), "ordered": rng.random() < 0.5}
+            if self.threads:
+                flow = flow.map(self.check, workers=2, run_in="thread", **options)
+            elif rng.random() < 0.3:
+                flow = flow.map(rng.choice([self.check, self.work])).buffer(8, cf.DropOldest())
+            else:
+                workers = rng.choice([1, 7, cf.Auto(1, 20)])
+                extra = rng.choice(
+                    [{}, {"key": lambda n: n % 7}, {"timeout": 9, "retry": cf.Retry(2)}]
+                )
+                flow = flow.map(self.work, workers=workers, **options, **extra)
+        async with flow.open() as run:
+            self.runs.append(run)
+            async for item in run:
+                await self.pass_on(item, tx)
+
+    async def by_selector(self, rx, tx):
+        with cf.Selector(
+            {key: rx.clone() for key in range(3)}, self.rng.choice([0, 1, 64])
+        ) as inbox:
+            async for _, item in inbox:
+                await self.pass_on(item, tx)
+
+    async def by_select(self, rx, tx):
+        with contextlib.suppress(trio.EndOfChannel):
+            while True:
+                item = await cf.select(cf.receiving(rx), cf.receiving(rx))
+                self.in_hand += 1
+                await cf.select(cf.sending(tx, item))
+                self.in_hand -= 1
+
+    async def by_pool(self, rx, tx):
+        async with cf.open_controller() as controller:
+            if tx.statistics().max_buffer_size > 0 and self.rng.random() < 0.3:
+                controller.pace(tx, self.rng.choice([cf.Watermarks(), cf.Smooth()]))
+            self.pools.append(controller.scale(rx, lambda n: self.pass_on(n, tx, self.work), 3))
+
+    async def by_service(self, rx, tx):
+        async def client():
+            async for item in rx:
+                with (
+                    contextlib.suppress(cf.Overloaded),
+                    trio.move_on_after(self.rng.uniform(0.3, 3)),
+                ):
+                    await self.pass_on(item, tx, service.call)
+
+        async with (
+            cf.open_service(self.work, 2, 2, max_age=1) as service,
+            trio.open_nursery() as nursery,
+        ):
+            self.services.append(service)
+            for _ in range(6):
+                nursery.start_soon(client)
+
+    async def hop(self, how, rx, tx):
+        with rx, tx:
+            await how(rx, tx)
+
+    async def trouble(self, scope):
+        rng = self.rng
+        for _ in range(rng.randrange(12)):
+            for _ in range(rng.randrange(40)):
+                await trio.lowlevel.checkpoint()
+            roll = rng.random()
+            if roll < 0.04:
+                scope.cancel()
+            elif roll < 0.08:  # between two steps, so that the test's own counts stay right
+                trio.lowlevel.current_trio_token().run_sync_soon(signal.raise_signal, signal.SIGINT)
+            elif roll < 0.12 and self.runs:
+                rng.choice(self.runs).stop()
+            elif roll < 0.5 and self.pools:
+                rng.choice(self.pools).resize(rng.randint(1, 8))
+            else:
+                with contextlib.suppress(trio.ClosedResourceError):
+                    rng.choice(self.chains).resize(rng.randint(1, 50))
+
+    async def main(self):
+        async def produce(tx):
+            with tx:
+                await tx.send_many(range(self.length))
+
+        ways = [
+            self.by_flow,
+            self.by_flow,
+            self.by_selector,
+            self.by_select,
+            self.by_pool,
+            self.by_service,
+        ]
+        with trio.fail_after(60 if self.threads else 20_000):
+            async with trio.open_nursery() as nursery:
+                tx, rx = self.chain()
+                nursery.start_soon(produce, tx)
+                for _ in range(self.rng.randint(1, 4)):
+                    tx, next_rx = self.chain()
+                    nursery.start_soon(self.hop, self.rng.choice(ways), rx, tx)
+                    rx = next_rx
+                nursery.start_soon(self.trouble, nursery.cancel_scope)
+                with rx:
+                    async for item in rx:
+                        self.reached.append(item)
+
+    def run(self):
+        """Return how many messages went in."""
+        try:
+            (trio.run if self.threads else run_virtually)(self.main)
+        except* EXPECTED:
+            pass
+        chains = [tx.statistics() for tx in self.chains]
+        lost = sum(each.dropped + each.held for each in chains)
+        lost += sum(run.statistics().lost for run in self.runs)
+        assert chains[0].offered == len(self.reached) + lost + self.in_hand
+        assert len(set(self.reached)) == len(self.reached)
+        assert not any(each.tasks_waiting_send or each.tasks_waiting_receive for each in chains)
+        assert not any(s.statistics().waiting or s.statistics().running for s in self.services)
+        assert not any(pool.statistics().busy for pool in self.pools)
+        return chains[0].offered
+
+
+def busy_threads():
+    """trio keeps idle threads for a few seconds, and names them by what they are doing."""
+    return {each for each in threading.enumerate() if " from " in each.name or not each.daemon}
+
+
+@pytest.mark.timeout(0)
+def test_soak(request):
+    remaining, before = request.config.getoption("--soak-messages"), busy_threads()
+    for seed in itertools.count(request.config.getoption("--soak-seed")):
+        trio._core._run._r.seed(seed)  # trio shuffles its tasks, and has no public seed
+        try:
+            remaining -= Graph(seed).run()
+        except BaseException as error:
+            error.add_note(f"repeat with --soak-seed {seed}")
+            raise
+        if remaining <= 0:
+            break
+    gc.collect()  # warnings about unawaited coroutines and open generators are errors here
+    assert busy_threads() <= before
