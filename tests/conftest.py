@@ -1,5 +1,7 @@
 import os
+import sys
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -13,3 +15,11 @@ def pytest_addoption(parser):
         "--soak-messages", type=int, default=100_000, help="how many messages the soak sends"
     )
     parser.addoption("--soak-seed", type=int, default=0, help="the soak's first seed")
+
+
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 LOG = b"""\
 192.0.2.1 - - [01/Jan/2025:00:00:00 +0000] "GET /a?page=1 HTTP/1.1" 200 100
-2001:db8::1 - a b [01/Jan/2025:00:00:01 +0000] "GET /a HTTP/2" 304 - "-" "a \\"quoted\\" caf\xe9"
+2001:db8::1 - a b [01/Jan/2025:00:00:01 +0000] "GET /a HTTP/2" 304 - "-" "\\"an\\" caf\xe9"
 
 192.0.2.1 - "" [01/Jan/2025:00:00:02 +0000] "GET /\\"b\\"\x1b[2J HTTP/1.1" 404 20 "-" "cut of
 not a request

@@ -37,7 +37,7 @@ async def test_the_dashboard_on_a_terminal(autojump_clock):
     assert list(rows) == ["source", "check", AWKWARD_SHOWN, "buffer", "abs", "consumer"]
     assert "██████████ 100%" in rows["check"] and "1 failed" in rows["check"]
     assert "bottleneck" in rows[AWKWARD_SHOWN]
-    assert "of 1,000 items" in screen[8] and "workers 1 -> 2" in screen[9]
+    assert "of 1,000 items" in screen[8] and f"{AWKWARD_SHOWN}: workers " in screen[9]
 
 
 async def test_off_a_terminal_it_prints_a_line_now_and_then(autojump_clock, capsys):

@@ -205,3 +205,18 @@ def test_soak(request):
             break
     gc.collect()  # warnings about unawaited coroutines and open generators are errors here
     assert busy_threads() <= before
+
+
+def test_ctrl_c_at_any_instruction(frequent_switches):
+    """Counts can't be exact here, but nothing may hang or fail in any other way."""
+    for seed in range(60):
+        graph = Graph(seed)
+        graph.threads, graph.fails_on, graph.length = False, None, 10**9
+        graph.trouble = lambda scope, graph=graph: interrupt_soon(graph.rng.uniform(0.001, 0.02))
+        with pytest.raises(BaseExceptionGroup) as caught:
+            run_virtually(graph.main)
+        assert caught.group_contains(KeyboardInterrupt) and not caught.value.split(EXPECTED)[1]
+
+
+async def interrupt_soon(seconds):
+    threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()

@@ -85,6 +85,7 @@ class LabelledChain(Chain[T]):
             raise
         return label
 
+    @trio.lowlevel.enable_ki_protection
     def offer(self, item: T, label: Label, paced: bool = True) -> Overflow | None:
         if self.open_road and self._used + label.weight < self.capacity:
             for ledger, key in label.quotas:
@@ -99,6 +100,7 @@ class LabelledChain(Chain[T]):
         )
         return policy
 
+    @trio.lowlevel.enable_ki_protection
     def take(self) -> T:
         if (
             self.buffer

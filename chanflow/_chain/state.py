@@ -20,6 +20,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 from outcome import Error, Value
+from trio.lowlevel import enable_ki_protection
 
 from .._base.nothing import NOTHING
 from .._base.raising import raise_first
@@ -160,6 +161,7 @@ class Chain(Generic[T]):
 
     # Sending
 
+    @enable_ki_protection
     def offer(self, item: T, label: Any, paced: bool = True) -> Overflow | None:
         """Hand over or buffer ``item`` and return None, or return the policy in its way."""
         if self.send_loan is not None:
@@ -206,6 +208,7 @@ class Chain(Generic[T]):
 
     # Receiving
 
+    @enable_ki_protection
     def take(self) -> T:
         """Return the next item or NOTHING, or raise the chain's ending."""
         if self.take_loan is not None:
@@ -235,6 +238,7 @@ class Chain(Generic[T]):
             raise self.ending()
         return NOTHING  # type: ignore[no-any-return]
 
+    @enable_ki_protection
     def take_more(self, items: list[T], most: int) -> None:
         """Add up to ``most`` buffered items to ``items``. Follows a `take` or a hand-off."""
         self.recall_loans()
@@ -257,12 +261,14 @@ class Chain(Generic[T]):
         self.room = 0
         self.open_road = False
 
+    @enable_ki_protection
     def listen(self, listener: Listener) -> None:
         """Register after a `take` that found nothing."""
         self.listeners[listener] = None
         self.room = 0
         self.open_road = False
 
+    @enable_ki_protection
     def notify_listeners(self) -> None:
         listeners, self.listeners = self.listeners, {}
         for listener in listeners:
@@ -277,6 +283,7 @@ class Chain(Generic[T]):
 
     # Changes other than a send or a receive
 
+    @enable_ki_protection
     def settle(self) -> None:
         """Restore the invariants after room or items have appeared."""
         sent = False
@@ -342,6 +349,7 @@ class Chain(Generic[T]):
 
     # Shutting down
 
+    @enable_ki_protection
     def seal(self) -> None:
         """The senders are done."""
         if self.sealed:
@@ -354,6 +362,7 @@ class Chain(Generic[T]):
         for redirect in self.options.redirects:
             redirect.to._disown(self.failure)
 
+    @enable_ki_protection
     def discard_all(self, reason: DropReason) -> None:
         """Nothing will be received any more."""
         self._refuse_senders()
@@ -371,6 +380,8 @@ class Chain(Generic[T]):
         for waiter in list(self.senders):
             self.dequeue_sender(waiter)
             waiter.wake(Error(self.refusal()))
+        if self.gate is not None:
+            self.gate.moved(False)
 
     def refusal(self) -> Exception:
         if self.aborted:

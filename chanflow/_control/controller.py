@@ -1,6 +1,7 @@
 """The controller: it owns the tasks that scale pools and pace chains."""
 
 import math
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from operator import attrgetter
@@ -36,6 +37,7 @@ from .scaling import Load, Scaling
 T = TypeVar("T")
 
 INTERVAL = 0.1
+_SUBJECTS_KEPT = 1000
 
 
 def check_can_grow(scaling: object, pacing: object, capacity: float) -> None:
@@ -60,7 +62,7 @@ class Controller:
     def __init__(self, nursery: trio.Nursery, interval: float = INTERVAL) -> None:
         self._nursery = nursery
         self._interval = interval
-        self._logs: list[DecisionLog] = []
+        self._logs: deque[DecisionLog] = deque(maxlen=_SUBJECTS_KEPT)
         self._scaled: dict[Chain[Any], object] = {}  # the scaling policy on each chain
         self._running_pools = 0
         self._leaving = False
@@ -68,7 +70,7 @@ class Controller:
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
-        """The latest 100 decisions on each pool and chain, oldest first."""
+        """The latest 100 decisions on each of the latest 1,000 pools and chains, oldest first."""
         recent = (decision for log in self._logs for decision in log.recent)
         return tuple(sorted(recent, key=attrgetter("time")))
 

@@ -52,6 +52,9 @@ class PacingGate:
         if self._error is not None:
             return
         chain = self._chain
+        if chain.refusing:  # nothing more will be sent
+            self._alarm.cancel()
+            return
         self._sent += sent
         now = trio.current_time()
         taken = chain.delivered - self._delivered_before
@@ -76,7 +79,7 @@ class PacingGate:
 
     async def run(self) -> None:
         try:
-            while self._error is None:
+            while self._error is None and not self._chain.refusing:
                 with self._alarm:
                     await trio.sleep_forever()
                 self._alarm = trio.CancelScope()

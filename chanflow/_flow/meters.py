@@ -31,10 +31,6 @@ class Stopwatch:
             self._total += self._now()
 
     @property
-    def running(self) -> bool:
-        return self._inside > 0
-
-    @property
     def seconds(self) -> float:
         return self._total + self._now() if self._inside else self._total
 

@@ -1,6 +1,8 @@
 """Running a chunk in a thread, or on an executor that the user brings."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any
@@ -12,16 +14,16 @@ from .._base.turns import is_cancelled
 from .chunks import Chunk, run_chunk
 
 
-class Offload:
+class Offload(ABC):
     """Where one worker's calls run."""
 
-    async def prepare(self) -> None:
+    async def prepare(self) -> None:  # noqa: B027
         """Do the slow start-up that a timeout or a rate should not count."""
 
-    async def run(self, chunk: Chunk) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def run(self, chunk: Chunk) -> None: ...
 
-    async def aclose(self) -> None:
+    async def aclose(self) -> None:  # noqa: B027
         pass
 
 
@@ -70,7 +72,7 @@ class OnExecutor(Offload):
 
 
 @enable_ki_protection
-async def wait_for_future(future: Future[Any], on_cancel: Any) -> None:
+async def wait_for_future(future: Future[Any], on_cancel: Callable[[], None]) -> None:
     """Wait until ``future`` is done, even if cancelled. ``on_cancel`` may hurry it along."""
     task = trio.lowlevel.current_task()
     token = trio.lowlevel.current_trio_token()

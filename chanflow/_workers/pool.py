@@ -91,6 +91,7 @@ class Pool(ABC):
             self._resume(self._idle.popitem(False)[0], RETIRE)
         self._top_up()
 
+    @enable_ki_protection
     def close(self) -> None:
         """There will be no more jobs, so each seat retires when it is free."""
         self._closed = True
@@ -105,6 +106,7 @@ class Pool(ABC):
             self._live += 1
             self._hire(seat)
 
+    @enable_ki_protection
     def _vacate(self, seat: Seat) -> None:
         del self._seats[seat]
         self._top_up()

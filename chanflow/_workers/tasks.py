@@ -56,6 +56,7 @@ class TaskPool(Pool):
                         await self._serve(seat, handle)
                     except BaseException as error:
                         interruption = error
+                        self._idle.pop(seat, None)  # Ctrl-C can land just before its wait
                         raise
                     finally:
                         begin_cleanup()

@@ -52,7 +52,9 @@ class View:
         for subject, progress in snapshot.progress.items():
             title = f"{printable(subject)} " if self._several else "read "
             yield Text.assemble(title, _bar(_share(progress), "cyan"), f"  {_amount(progress)}")
-        for decision in self._subjects.decisions()[-_DECISIONS_SHOWN:]:
+        # Only the latest on each subject, or a busy gate would crowd out the pools.
+        latest = {decision.subject: decision for decision in self._subjects.decisions()}
+        for decision in sorted(latest.values(), key=lambda each: each.time)[-_DECISIONS_SHOWN:]:
             age = self._now() - decision.time
             text = f"{age:3.0f} s ago  {decision.subject}: {decision.change} ({decision.reason})"
             yield Text(printable(text), style="dim", no_wrap=True, overflow="ellipsis")

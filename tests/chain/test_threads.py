@@ -1,6 +1,5 @@
 import contextlib
 import random
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,14 +10,6 @@ import chanflow as cf
 from tests.helpers import Boom, drain, filled
 
 in_thread = trio.to_thread.run_sync
-
-
-@pytest.fixture
-def frequent_switches():
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    yield
-    sys.setswitchinterval(usual)
 
 
 @pytest.mark.parametrize("capacity", [0, 1, 16])

@@ -94,3 +94,14 @@ async def test_impossible_settings():
                 call()
         with pytest.raises(TypeError, match="sync function"):
             controller.scale(rx, print)
+
+
+async def test_pacing_ends_with_its_chain():
+    async with cf.open_controller() as controller:
+        (nursery,) = trio.lowlevel.current_task().child_nurseries[-1:]
+        with cf.open_chain(1)[0] as tx:
+            controller.pace(tx)
+            await wait_all_tasks_blocked()
+            assert nursery.child_tasks
+        await wait_all_tasks_blocked()
+        assert not nursery.child_tasks

@@ -1,5 +1,6 @@
 import contextvars
 import itertools
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -139,3 +140,19 @@ async def test_a_thread_source_runs_and_closes_in_one_other_thread():
 
     assert await cf.source(items(), run_in="thread").take(200).collect() == [1] * 200
     assert set(threads) == {threads[0], "closed"} and threads[0] != threading.get_ident()
+
+
+async def test_a_chunk_that_an_executor_loses_fails_only_the_item_to_blame():
+    class Fragile(ThreadPoolExecutor):
+        def submit(self, fn, chunk):
+            shipment = pickle.dumps(chunk)
+            if b"poison" in shipment:
+                return super().submit(failing_on(1), 1)
+            return super().submit(fn, pickle.loads(shipment))
+
+    failures = []
+    with Fragile(2) as executor:
+        flow = cf.source([*range(200), "poison", *range(200, 300)])
+        flow = flow.map(abs, run_in=executor, on_error=failures.append)
+        assert await flow.collect() == list(range(300))
+    assert [failure.item for failure in failures] == ["poison"]

@@ -150,6 +150,8 @@ class LimitSearch:
         # A rough measurement needs a larger margin, or it couldn't see that margin vanish.
         headroom = min(_CLIMB_STOPS, max(HEADROOM, 1 + 3 * reading.error))
         size = max(round(headroom * limit), math.floor(limit) + 1)
+        if limit >= self._maximum:
+            return self._move(size, "fewer did less")
         return self._move(size, f"the back end seems to serve {limit:.0f} calls at once")
 
     def _grow(self, workers: int, factor: float) -> Resize:

@@ -6,6 +6,7 @@ from inspect import isawaitable
 from typing import Any
 
 import attrs
+import trio
 
 from ..._base.nothing import NOTHING
 from ..failures import TooMuchPending
@@ -44,6 +45,7 @@ class ExpandingIntake(Intake):
             self._frontier.append(item)
             self.on_ready()
 
+    @trio.lowlevel.disable_ki_protection
     def _is_new(self, item: Any) -> bool:
         if self._stage.unique is None:
             return True

@@ -7,35 +7,11 @@ from collections.abc import Callable, Hashable
 from itertools import repeat, starmap
 from typing import Any
 
+import trio
+
 from ..._base.nothing import NOTHING
 from ..meters import Inlet
-
-Job = tuple[int, Any]  # an item's position in the input, and the item
-
-
-class Lanes:
-    """Jobs that take turns by key. The first in a lane holds it; an empty lane is deleted."""
-
-    def __init__(self) -> None:
-        self._lanes: dict[Hashable, deque[Job]] = {}
-
-    def enter(self, key: Hashable, job: Job) -> bool:
-        """Say whether ``job`` holds the lane. If not, `leave` will return it in its turn."""
-        lane = self._lanes.get(key)
-        if lane is None:
-            self._lanes[key] = deque((job,))
-        elif lane[0] is not job:
-            lane.append(job)
-            return False
-        return True
-
-    def leave(self, key: Hashable) -> Job | None:
-        lane = self._lanes[key]
-        lane.popleft()
-        if lane:
-            return lane[0]
-        del self._lanes[key]
-        return None
+from .lanes import Job, Lanes
 
 
 class Intake:
@@ -116,6 +92,7 @@ class Intake:
             self._inlet._chain.listen(self)
         return item
 
+    @trio.lowlevel.disable_ki_protection
     def _enter_lane(self, key_of: Callable[[Any], Hashable], job: Job) -> bool:
         try:
             key = key_of(job[1])
@@ -157,31 +134,9 @@ class Intake:
         return False
 
     def hand(self, item: Any) -> None:
-        raise AssertionError("it never wants an item")
+        """Never called."""
 
     def notify(self) -> None:
         self._starving = False
         self._inlet.starved.__exit__()
         self.on_ready()
-
-
-class RateLine:
-    """Lets just one worker wait for each key's rate, so that the others serve other keys."""
-
-    def __init__(self, lanes: Lanes, key_of: Callable[[Any], Hashable], intake: Intake) -> None:
-        self._lanes = lanes
-        self._key_of = key_of
-        self._intake = intake
-        self._held: Any = NOTHING
-
-    def enter(self, job: Job) -> bool:
-        key = self._key_of(job[1])
-        if not self._lanes.enter(key, job):
-            return False
-        self._held = key
-        return True
-
-    def leave(self) -> None:
-        key, self._held = self._held, NOTHING
-        if key is not NOTHING:
-            self._intake.put_back(self._lanes.leave(key))

@@ -21,6 +21,7 @@ from ..stages import CallStage, Verb
 from .expanding import ExpandingIntake
 from .intake import Intake
 from .outbox import Absorbed, Outbox, Special, Stream, UnorderedOutbox
+from .results import Results
 from .trips import OVERDUE_SECONDS
 from .workers import StagePool
 
@@ -39,7 +40,7 @@ class PooledSegment(Segment):
             ExpandingIntake(inlet, stage) if expands else Intake(inlet, stage.key, in_bulk)
         )
         self._outbox = Outbox() if stage.ordered else UnorderedOutbox()
-        self._pool = StagePool(self, stage, self._meter, self._intake, self._outbox)
+        self._pool = StagePool(Results(self, stage, self._meter, self._intake, self._outbox))
         self._pool.resize(bounds_of(stage.workers)[0])
         self._pool.trips.on_departure = self._outbox.bell.ring
 

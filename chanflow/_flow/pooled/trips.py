@@ -9,7 +9,8 @@ from typing import Any
 from ..._base.nothing import NOTHING
 from ..._workers.calls import Caller
 from ..._workers.chunks import SHARED_SECONDS, SHIPPED_SECONDS, Chunk
-from .intake import Intake, Job
+from .intake import Intake
+from .lanes import Job
 
 # A chunk in a thread that is out for longer than this has met a slow item.
 OVERDUE_SECONDS = 2.5 * SHARED_SECONDS

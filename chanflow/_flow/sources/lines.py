@@ -101,7 +101,7 @@ class _LinesFeed(Feed):
             try:
                 lines = await trio.to_thread.run_sync(self._advance, limiter=self._limiter)
             except (OSError, EOFError, zlib.error, UnicodeError) as error:
-                if getattr(error, "filename", None):
+                if getattr(error, "filename", None) or isinstance(error, UnicodeDecodeError):
                     raise
                 raise type(error)(f"{display_name(self._path)}: {error}") from error
         if not self._source.numbered:
