@@ -192,7 +192,8 @@ class LabelledChain(Chain[T]):
     def displace(self, item: T, label: Label) -> list[T]:
         if not (self.buffer or self.capacity):
             return [item]
-        bound = max(self.capacity, self._used)  # after shrinking, swap like for like
+        # After shrinking, swap like for like; but one item that is too heavy stays alone.
+        bound = max(self.capacity, self._used if len(self.buffer) > 1 else 0)
         peak = self.peak
         self.push(item, label)
         losers = [

@@ -146,7 +146,7 @@ class Model:
             self.displace(item, really_dropped)
 
     def displace(self, item, really_dropped):
-        bound = max(self.capacity, self.weight(self.buffer))
+        bound = max(self.capacity, self.weight(self.buffer) if len(self.buffer) > 1 else 0)
         over_quota = self.over_quota(item)
         self.push(item)
         if over_quota:

@@ -244,8 +244,9 @@ class PlainChain(ChainMachine):
     @in_trio
     async def send(self, pick):
         (index, tx), item = self.pick("tx", pick), Item(next(self.serials), 0, 1)
-        self.clock.jump(2**-8)  # so that no two timers coincide
-        self.model.now += 2**-8
+        moment = 2 ** -(len(self.calls) + 1)  # so that no two timers coincide
+        self.clock.jump(moment)
+        self.model.now += moment
         call = await self.launch(tx.send, item)
         try:
             policy = self.model.offer(index, item)

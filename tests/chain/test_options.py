@@ -166,3 +166,8 @@ async def test_keys_that_have_passed_leave_no_memory(order):
             if item % 2:
                 rx.receive_nowait()
     assert memory.kept < 50_000
+
+
+def test_an_item_that_is_too_heavy_is_never_joined_by_another():
+    _tx, rx = filled(["heavy", ""], 1, overflow=cf.DropOldest(), weigh=len)
+    assert drain(rx) == [""]

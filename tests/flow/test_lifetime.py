@@ -115,3 +115,19 @@ async def test_a_source_is_closed_even_if_nothing_was_read(run_in, tmp_path):
         async with cf.source(file, run_in=run_in).open():
             pass
         assert file.closed
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda flow: flow.through(lambda rx, tx: rx.receive()),
+        lambda flow: flow.map(echo, workers=cf.Auto()),
+        lambda flow: flow.map(abs, run_in="thread"),
+        lambda flow: flow.batch(2).buffer(1, pace=cf.Smooth()),
+        lambda flow: cf.merge(flow, flow),
+    ],
+)
+async def test_a_stage_can_be_cancelled_before_it_begins(build):
+    async with build(cf.source([1])).open() as run:
+        pass
+    assert run.outcome == "cancelled"

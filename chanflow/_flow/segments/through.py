@@ -1,5 +1,7 @@
 """The ``through`` stage."""
 
+import trio
+
 from ..._chain.errors import SenderFailed
 from ..failures import StageFailed, leaves
 from ..meters import Meter
@@ -18,6 +20,7 @@ class ThroughSegment(Segment):
         self.meters.append(self._meter)
 
     async def work(self) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()  # if so, the inlet is already closed
         link = self._inlet._chain
         # The function gets clones: closing its tx must not end the link before it has
         # returned, or a crash after that would look like the end.
