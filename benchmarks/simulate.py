@@ -9,7 +9,7 @@ import chanflow as cf
 from tests.control import scenarios
 from tests.service import overload
 
-FIRST_SEED = 1000  # far from the seeds in the tests
+FIRST_SEED = 2000  # far from the seeds in the tests
 
 
 class UtilisationRule:
@@ -33,7 +33,11 @@ def run_scenario(name, policy, seed):
 
 
 def summary(values):
-    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+    middle, low, high = (
+        "never" if value == math.inf else f"{value:.{0 if value >= 20 or not value else 2}f}"
+        for value in (statistics.median(values), min(values), max(values))
+    )
+    return middle if low == high else f"{middle} ({low} to {high})"
 
 
 def print_scaling(pool, seeds):

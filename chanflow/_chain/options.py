@@ -32,7 +32,7 @@ def _check_classes(option: str, value: Any) -> None:
 class Limit:
     """A quota on buffered items inside a chain, with its own overflow policy.
 
-    Args:
+    Attributes:
         count: How many of the items may be buffered at once.
         overflow: What happens to one more.
         only: Count only instances of this class, or of these classes.

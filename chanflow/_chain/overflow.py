@@ -68,7 +68,7 @@ def _check_target(option: str, value: object) -> None:
 class Redirect:
     """The item goes to another chain, under that chain's own policy.
 
-    Args:
+    Attributes:
         to: The other chain's send end. The redirecting chain owns it, and closes or fails
             it when its own senders are done. If several share it, the last one closes it.
         transform: Applied to an item before it is redirected.

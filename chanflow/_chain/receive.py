@@ -76,6 +76,8 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         chain.open_receivers += 1
 
     receive = _receive_method(iterating=False)
+    """Receive one item, as `trio.abc.ReceiveChannel.receive` does, or raise `SenderFailed`."""
+
     __anext__ = _receive_method(iterating=True)
 
     async def _wait(self) -> T:

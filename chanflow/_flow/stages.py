@@ -51,7 +51,8 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
         workers: How many calls run at once: a number (1), or `Auto`.
         ordered: Whether results keep the order of the input (True).
         window: The most items that are started and not yet passed on. By default, the larger
-            of the flow's capacity and four times the current workers.
+            of the flow's capacity and four times the workers; under `Auto`, eight times the
+            current workers, up to four times the maximum.
         on_error: Called with a `Failure`, and then the flow goes on. By default the run fails.
         name: For statistics and errors. By default, the function's name.
         key: Items with equal keys run one at a time, in order.

@@ -37,7 +37,7 @@ class Rate:
 
     It holds its own state, so stages and flows that share one `Rate` share its allowance.
 
-    Args:
+    Attributes:
         count: The number of starts.
         period: The length of the sliding window, in seconds.
         key: Gives each value of ``key(item)`` an allowance of its own.

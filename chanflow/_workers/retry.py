@@ -39,7 +39,7 @@ def _check_backoff(option: str, value: object) -> None:
 class Retry:
     """Try a failed call again. `ChainAborted` is never retried.
 
-    Args:
+    Attributes:
         attempts: The most calls for one item, counting the first.
         errors: The exceptions that are worth another try.
         backoff: Seconds before the second attempt. The wait doubles each time, up to 30 s

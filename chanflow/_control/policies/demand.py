@@ -16,6 +16,7 @@ _LUMPS_KEPT = 30  # intervals
 _CALLS_KEPT = 400
 _CALL_SECONDS = 20.0
 _SURPRISE = 4.0  # standard deviations
+_SURGE = 5.5  # two surprising intervals in a row, or more mild ones
 
 
 class Demand:
@@ -58,7 +59,7 @@ class Demand:
         keep = _fade(sample.arrived / _ARRIVALS_KEPT, sample.elapsed / _ARRIVAL_SECONDS)
         self._arrived = self._arrived * keep + sample.arrived
         self._elapsed = self._elapsed * keep + sample.elapsed
-        if self._surge > _SURPRISE:
+        if self._surge > _SURGE:
             self._arrived, self._elapsed = self._surge_arrived, self._surge_elapsed
             self._surge = self._surge_arrived = self._surge_elapsed = 0
         # Input that comes in lumps varies more than random arrivals do.

@@ -33,6 +33,7 @@ _FIRST_STEPS = (1.15, 1.2)  # from cruising back to doubling
 _LEAST_CALLS = 4
 _CONFIRMING_CALLS = 30
 _LEAST_UTILISATION = 0.4  # below this, more workers would only be idle too
+_IDLE_CALL_TIMES = 20
 _MOST_RESTING = 0.25
 
 
@@ -73,7 +74,7 @@ class LimitSearch:
         if reading.surely_above(HEADROOM if reading.complete else _CLIMB_STOPS):
             self._too_many = workers
             return self._begin_dip(workers, reading.slowdown)
-        if reading.slowdown < _CLIMB_STOPS or reading.complete:
+        if (reading.slowdown < _CLIMB_STOPS or reading.complete) and not self._stalled(workers):
             return self._grow(workers, 2)
         return None
 
@@ -87,6 +88,8 @@ class LimitSearch:
         if reading.complete:
             unloaded |= reading.slowdown < expected**0.45 or reading.too_rough_to_tell
         if unloaded and not reading.surely_above(_UNLOADED, 1.5):
+            if self._stalled(workers):
+                return None
             self._steps_up += 1
             if self._steps_up <= len(_FIRST_STEPS):
                 return self._grow(workers, _FIRST_STEPS[self._steps_up - 1])
@@ -154,14 +157,21 @@ class LimitSearch:
             return self._move(size, "fewer did less")
         return self._move(size, f"the back end seems to serve {limit:.0f} calls at once")
 
+    def _stalled(self, workers: int) -> bool:
+        """Workers are idle, but so briefly that one slow call in an ordered stage may be why."""
+        seen = self._round
+        brief = seen.elapsed < _IDLE_CALL_TIMES * self.baseline.seconds
+        return brief and seen.occupied < _LEAST_UTILISATION * workers
+
     def _grow(self, workers: int, factor: float) -> Resize:
         seen = self._round
+        useful = math.ceil(seen.occupied / _LEAST_UTILISATION)
         if self._passed is not None:  # half this size, so surely below the limit
             self.baseline.add(self._passed)
         self._passed = seen
         if seen.resting_time > _MOST_RESTING * seen.worker_time:
             return self._move(workers, "workers are waiting for a rate or a retry")
-        if (useful := math.ceil(seen.occupied / _LEAST_UTILISATION)) < workers:
+        if useful < workers:
             return self._move(useful, "workers are idle though input is waiting")
         if workers >= self._maximum:  # it can't probe upwards, but must still probe down
             self._mode, self._steps_up, self.limit = self._cruise, 0, math.inf

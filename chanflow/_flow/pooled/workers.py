@@ -9,6 +9,7 @@ from typing import Any
 from trio.lowlevel import checkpoint_if_cancelled
 
 from ..._base.nothing import NOTHING
+from ..._control.auto import bounds_of
 from ..._workers.calls import Caller, open_caller, with_leading
 from ..._workers.functions import SyncFunctionError
 from ..._workers.pool import Seat
@@ -51,7 +52,10 @@ class StagePool(TaskPool):
         self._set_window()
 
     def _set_window(self) -> None:
-        usual = max(self._results.segment.capacity, 4 * self.size, self.trips.wanted_window)
+        # A pool that is held near a back end's limit has no spare workers to widen the window
+        # with, so one slow call would stall it. It gets twice the room, up to its maximum's.
+        for_workers = min(8 * self.size, 4 * bounds_of(self._stage.workers)[1])
+        usual = max(self._results.segment.capacity, for_workers, self.trips.wanted_window)
         self._intake.window = self._stage.window or usual
 
     def _on_ready(self) -> None:

@@ -1,0 +1,28 @@
+site_name: chanflow
+nav:
+  - tutorial.md
+  - chains.md
+  - select.md
+  - pipelines.md
+  - errors.md
+  - placement.md
+  - control.md
+  - overload.md
+  - observing.md
+  - from-trio.md
+  - comparison.md
+  - performance.md
+  - architecture.md
+  - api.md
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            inherited_members: true
+            filters: ["!^_"]
+            show_source: false
+            show_bases: false
+            separate_signature: false
