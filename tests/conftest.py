@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,9 @@ _common = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=150, derandomize=True, **_common)
 settings.register_profile("long", max_examples=5000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# A shell starts background jobs with Ctrl-C ignored, and then the tests of it would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

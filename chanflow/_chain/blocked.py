@@ -26,6 +26,7 @@ async def wait_for_room(end: End[Any], item: Any, label: Any, policy: Overflow) 
     waiter = RestlessWaiter(end, item, label, policy)
     chain.enqueue_sender(waiter)
     since = trio.current_time()
+    evicting = False
     try:
         while waiter.outcome is None:
             react_at = since + waiter.policy.after
@@ -41,6 +42,7 @@ async def wait_for_room(end: End[Any], item: Any, label: Any, policy: Overflow) 
                 held = chain.gate is not None and not chain.gate.is_open
                 policy = BLOCK if held else chain.obstacle(label) or waiter.policy
                 if policy is waiter.policy:
+                    evicting = isinstance(policy, DropOldest)
                     return policy
                 waiter.policy = policy
         waiter.outcome.unwrap()
@@ -50,8 +52,10 @@ async def wait_for_room(end: End[Any], item: Any, label: Any, policy: Overflow) 
         chain.expiry_rota.leave(waiter)
         if waiter in end._waiters:
             waiter.withdraw()
-        if waiter.outcome is None and not chain.plain:
-            chain.settle()  # lighter items may have been queued behind this one
+        # Lighter items may have been queued behind this one. But an eviction must find the
+        # chain as it is now, and settles it afterwards.
+        if waiter.outcome is None and not (chain.plain or evicting):
+            chain.settle()
 
 
 async def _sleep_or_expire(chain: Chain[Any], waiter: RestlessWaiter, until: float) -> None:

@@ -171,3 +171,14 @@ async def test_keys_that_have_passed_leave_no_memory(order):
 def test_an_item_that_is_too_heavy_is_never_joined_by_another():
     _tx, rx = filled(["heavy", ""], 1, overflow=cf.DropOldest(), weigh=len)
     assert drain(rx) == [""]
+
+
+async def test_nobody_slips_in_between_a_verdict_and_its_eviction(autojump_clock, nursery):
+    limits = [cf.Limit(2, cf.Block())]
+    tx, rx = filled([""], 1, overflow=cf.DropOldest(after=1), limits=limits, weigh=len)
+    heavy = await start(nursery, tx.send, "heavy")
+    await trio.sleep(0.5)
+    await start(nursery, tx.send, "")
+    await trio.sleep(0.6)
+    assert heavy.value is None
+    assert drain(rx) == ["heavy", ""]
