@@ -143,7 +143,6 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         chain.close_shortcuts()
         chain.capacity = capacity
         chain.settle()
-        chain.notify_listeners()
 
     @enable_ki_protection
     def clone(self) -> Self:

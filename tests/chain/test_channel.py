@@ -194,3 +194,35 @@ async def test_resize(nursery):
     await wait_all_tasks_blocked()
     assert not blocked.waiting
     assert drain(rx) == [1, 2, 3, 4]
+
+
+async def test_the_peak_survives_the_shortcuts(nursery):
+    tx, rx = filled(range(2), 9)
+    rx.receive_nowait()
+    for item in range(4):
+        tx.send_nowait(item)
+    drain(rx)
+    assert tx.statistics().peak_buffer_used == 5
+    await start(nursery, rx.receive_many, 9)
+    for item in range(9):
+        tx.send_nowait(item)
+    await wait_all_tasks_blocked()
+    assert tx.statistics().peak_buffer_used == 8
+
+
+async def test_a_batch_stops_if_its_end_is_closed_half_way(nursery):
+    tx, rx = cf.open_chain(9)
+    closing_tx, closing_rx = tx.clone(), rx.clone()
+    receiver = await start(nursery, closing_rx.receive_many, 9)
+    tx.send_nowait(1)
+    tx.send_nowait(2)
+    closing_rx.close()
+    await wait_all_tasks_blocked()
+    assert (receiver.value, drain(rx)) == ([1], [2])
+    tx.resize(0)
+    sender = await start(nursery, closing_tx.send_many, [3, 4])
+    tx.resize(9)
+    closing_tx.close()
+    tx.send_nowait(5)
+    await wait_all_tasks_blocked()
+    assert isinstance(sender.error, trio.ClosedResourceError) and drain(rx) == [3, 5]

@@ -109,13 +109,14 @@ async def test_weights(nursery):
     assert drain(rx) == ["x" * 9, "d"]
 
 
-@pytest.mark.parametrize("selecting", [False, True])
-async def test_a_cancelled_heavy_sender_lets_the_light_ones_in(selecting, nursery):
+@pytest.mark.parametrize("how", ["cancel", "cancel a select", "close"])
+async def test_a_heavy_sender_that_leaves_lets_the_light_ones_in(how, nursery):
     tx, _rx = filled(["abc"], 5, weigh=len)
-    call = (cf.select, cf.sending(tx, "xxxx")) if selecting else (tx.send, "xxxx")
+    clone = tx.clone()
+    call = (cf.select, cf.sending(clone, "xxxx")) if "select" in how else (clone.send, "xxxx")
     heavy = await start(nursery, *call)
     light = await start(nursery, tx.send, "d")
-    heavy.scope.cancel()
+    clone.close() if how == "close" else heavy.scope.cancel()
     await wait_all_tasks_blocked()
     assert not light.waiting
 
@@ -182,3 +183,25 @@ async def test_nobody_slips_in_between_a_verdict_and_its_eviction(autojump_clock
     await trio.sleep(0.6)
     assert heavy.value is None
     assert drain(rx) == ["heavy", ""]
+
+
+@pytest.mark.parametrize("select_first", [False, True])
+async def test_a_sender_that_waited_at_an_empty_chain_wakes_at_a_later_expiry(
+    select_first, autojump_clock, nursery
+):
+    tx, _rx = cf.open_chain(0, max_age=2)
+    calls = [(tx.send, "sent"), (cf.select, cf.sending(tx, "selected"))]
+    _first, second = [await start(nursery, *call) for call in calls[:: -1 if select_first else 1]]
+    await trio.sleep(1)
+    tx.resize(1)
+    await trio.sleep(9)
+    assert second.ended_at == 3
+
+
+async def test_a_sender_that_a_quota_lets_go_meets_the_chains_own_policy(nursery):
+    limits = [cf.Limit(1, cf.Block(), key=first)]
+    tx, rx = filled(["a", "bb"], 4, overflow=cf.Reject(), limits=limits, weigh=len)
+    sender = await start(nursery, tx.send, "aaa")
+    assert sender.waiting and rx.receive_nowait() == "a"
+    await wait_all_tasks_blocked()
+    assert isinstance(sender.error, cf.ChainFull)

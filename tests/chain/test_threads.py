@@ -168,3 +168,12 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
             with pytest.raises(trio.BrokenResourceError, match="has ended"):
                 threads.submit(call).result()
         threads.submit(lent.close).result()
+
+
+async def test_a_bulk_receive_first_shuts_threads_out():
+    """Emptying the deque takes two steps, too close together for a race to show it."""
+    tx, rx = cf.open_chain(9)
+    thread_tx = tx.clone_for_thread()
+    await in_thread(thread_tx.send_many, [1, 2])
+    assert await rx.receive_many(9) == [1, 2]
+    assert not thread_tx._loan.append(3)

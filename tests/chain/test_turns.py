@@ -142,3 +142,21 @@ async def test_many_waiting_senders_do_not_all_spin():
             nursery.start_soon(tx.send, item)
         assert len({await rx.receive() for _ in range(1000)}) == 1000
     assert steps.count < 10_000
+
+
+async def test_a_wait_starts_a_new_turn(mock_clock):
+    tx, rx = filled(range(60), 99)
+
+    async def refill():
+        for item in range(61):
+            tx.send_nowait(item)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(60):
+            await rx.receive()
+        nursery.start_soon(refill)
+        await rx.receive()
+        async with counting_passes() as counter:
+            for _ in range(60):
+                await rx.receive()
+            assert counter.passes == 0

@@ -105,3 +105,18 @@ async def test_pacing_ends_with_its_chain():
             assert nursery.child_tasks
         await wait_all_tasks_blocked()
         assert not nursery.child_tasks
+
+
+async def test_a_sender_that_is_held_after_it_began_to_wait_drops_nothing(autojump_clock, nursery):
+    class FromOneSecond:
+        def pacer(self):
+            return lambda sample: 99 if sample.now >= 1 else 0
+
+    tx, _rx = filled([0], overflow=cf.DropNewest(after=2))
+    async with cf.open_controller() as controller:
+        controller.pace(tx, FromOneSecond())
+        sender = await start(nursery, tx.send, 1)
+        await trio.sleep(1)
+        tx.resize(1)  # has the policy asked again
+        await trio.sleep(5)
+        assert sender.waiting

@@ -4,7 +4,7 @@ import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
-from trio.testing import wait_all_tasks_blocked
+from trio.testing import assert_checkpoints, wait_all_tasks_blocked
 
 import chanflow as cf
 from tests.helpers import Boom, drain, filled, measuring_memory, run_virtually, start
@@ -143,3 +143,8 @@ def test_exactly_one_case_happens_or_none(capacities, scripts):
 
     run_virtually(main)
     assert Counter(sent) == Counter(received + [item for _, rx in chains for item in drain(rx)])
+
+
+async def test_an_ending_is_reported_after_a_full_checkpoint(mock_clock):
+    with assert_checkpoints():
+        await cf.select(cf.receiving(filled([], close=True)[1], on_end=list))

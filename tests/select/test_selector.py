@@ -233,3 +233,33 @@ def test_nothing_is_lost_and_no_ready_chain_waits_for_more_than_a_round(script):
     calls = []
     run_virtually(main)
     assert not [call.error for call in calls if hasattr(call.outcome, "error")]
+
+
+async def test_it_sees_a_sender_that_came_while_nobody_waited(nursery):
+    tx, rx = cf.open_chain(0)
+    selector = cf.Selector({0: rx})
+    assert drain(selector) == []
+    await start(nursery, tx.send, 1)
+    assert selector.receive_nowait() == (0, 1)
+
+
+async def test_an_end_that_is_closed_in_mid_turn_gives_no_more():
+    _tx, rx = filled(range(9))
+    selector = cf.Selector({0: (clone := rx.clone())})
+    await selector.receive()
+    clone.close()
+    rx.receive_nowait()
+    with pytest.raises(trio.ClosedResourceError):
+        await selector.receive()
+
+
+async def test_a_cancelled_receive_takes_nothing(nursery):
+    selector = cf.Selector(end_when_empty=False)
+    call = await start(nursery, selector.receive)
+    selector.add(0, closed([1, 2]))
+    call.scope.cancel()
+    await wait_all_tasks_blocked()
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await selector.receive()
+    assert drain(selector) == [(0, 1), (0, 2)]
