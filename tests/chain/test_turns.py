@@ -10,6 +10,13 @@ import chanflow as cf
 from tests.helpers import counting_passes, filled
 
 
+class Steps(trio.abc.Instrument):
+    count = 0
+
+    def before_task_step(self, task):
+        self.count += 1
+
+
 async def test_yields_once_in_yield_every_calls(mock_clock):
     tx, rx = cf.open_chain(math.inf, yield_every=10)
     async with counting_passes() as counter:
@@ -129,12 +136,6 @@ async def test_a_receiver_that_awaits_nothing_else_loses_nothing(
 
 
 async def test_many_waiting_senders_do_not_all_spin():
-    class Steps(trio.abc.Instrument):
-        count = 0
-
-        def before_task_step(self, task):
-            self.count += 1
-
     tx, rx = cf.open_chain(1, cf.DropNewest(), yield_every=1)
     trio.lowlevel.add_instrument(steps := Steps())
     async with trio.open_nursery() as nursery:
@@ -156,7 +157,7 @@ async def test_a_wait_starts_a_new_turn(mock_clock):
             await rx.receive()
         nursery.start_soon(refill)
         await rx.receive()
-        async with counting_passes() as counter:
-            for _ in range(60):
-                await rx.receive()
-            assert counter.passes == 0
+        trio.lowlevel.add_instrument(steps := Steps())
+        for _ in range(60):
+            await rx.receive()
+        assert steps.count == 0
