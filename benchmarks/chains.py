@@ -122,6 +122,20 @@ async def open_many(count, open_channel):
     return opened
 
 
+async def resized(count):
+    tx, _rx = cf.open_chain(1)
+    for size in range(1, count + 1):
+        tx.resize(size)
+    return tx.statistics().max_buffer_size
+
+
+async def resized_limiter(count):
+    limiter = trio.CapacityLimiter(1)
+    for size in range(1, count + 1):
+        limiter.total_tokens = size
+    return limiter.total_tokens
+
+
 async def fan_out(count, broadcast):
     counts = collections.Counter()
 
@@ -219,6 +233,7 @@ JOBS = [
         on_trio(open_many, trio.open_memory_channel),
         (500, 10_000),
     ),
+    Job("resize", on_trio(resized), "trio.CapacityLimiter", on_trio(resized_limiter)),
     *(
         beside_trio(f"{name}, capacity {capacity:,}", capacity, 3, 5, **options)
         for name, options in OPTIONS.items()

@@ -1,5 +1,6 @@
 import asyncio
 import atexit
+import contextlib
 import functools
 import io
 import random
@@ -7,6 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import prometheus_client
 import trio
 from rich.console import Console
 from streamable import stream
@@ -50,6 +52,10 @@ def pool(workers=32, **options):
     return lambda flow: flow.map(checkpoint, workers=workers, **options)
 
 
+def with_resource(flow):
+    return flow.map(lambda _, item: checkpoint(item), workers=32, resource=contextlib.nullcontext)
+
+
 async def expanded(count):
     async def visit(item, add):
         for child in range(4 * item + 1, min(count, 4 * item + 5)):
@@ -57,6 +63,38 @@ async def expanded(count):
         await trio.lowlevel.checkpoint()
 
     return len(await cf.source([0]).expand(visit, workers=32).collect())
+
+
+class AutoThenFixed:
+    """The fixed pool has the size that Auto reached. Auto's time includes getting there."""
+
+    size = 32
+
+    @classmethod
+    async def auto(cls, count):
+        async with pool(cf.Auto(1, 500))(cf.source(range(count))).open() as run:
+            seen = await count_items(run)
+        cls.size = run.statistics().stages[1].workers
+        return seen
+
+    @classmethod
+    async def fixed(cls, count):
+        return await iterated(count, pool(cls.size, window=max(64, 8 * cls.size)))
+
+
+async def scraped(count):
+    async with three_stages(cf.source(range(10))).open() as run:
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(observe.PrometheusCollector(run))
+        return sum(bool(prometheus_client.generate_latest(registry)) for _ in range(count))
+
+
+def scraped_gauges(count):
+    registry = prometheus_client.CollectorRegistry()
+    gauge = prometheus_client.Gauge("figure", "", ["subject", "stage"], registry=registry)
+    for series in range(39):  # as many as that run has
+        gauge.labels("run", series).set(1)
+    return sum(bool(prometheus_client.generate_latest(registry)) for _ in range(count))
 
 
 async def keyed_rate(count):
@@ -205,6 +243,15 @@ JOBS = [
         0.7,
     ),
     beside_plain_pool("Auto, held at 32", on_trio(collected, pool(cf.Auto(32, 32))), 0.9),
+    Job(
+        "Auto(1, 500)",
+        on_trio(AutoThenFixed.auto),
+        "a fixed pool of its size",
+        on_trio(AutoThenFixed.fixed),
+        (200_000, 800_000),
+        0.9,
+    ),
+    beside_plain_pool("resource", on_trio(collected, with_resource), None),
     beside_plain_pool("key", on_trio(collected, pool(key=lambda item: item % 100))),
     beside_plain_pool("retry", on_trio(collected, pool(retry=cf.Retry(3)))),
     beside_plain_pool("rate", on_trio(collected, pool(rate=cf.Rate(10**9)))),
@@ -219,4 +266,5 @@ JOBS = [
         (200_000, 600_000),
         0.97,
     ),
+    Job("a Prometheus scrape", on_trio(scraped), "plain gauges", scraped_gauges, (20, 500)),
 ]

@@ -105,6 +105,23 @@ async def raced(count, capacity):
     return len(got)
 
 
+async def polled(count):
+    tx, rx = cf.open_chain(1)
+    cases = (cf.sending(tx, 1), cf.receiving(rx))
+    return sum(cf.select_nowait(*cases) or 0 for _ in range(2 * count))
+
+
+async def polled_by_hand(count):
+    tx, rx = trio.open_memory_channel(1)
+    seen = 0
+    while seen < count:
+        try:
+            tx.send_nowait(1)
+        except trio.WouldBlock:
+            seen += rx.receive_nowait()
+    return seen
+
+
 async def merged(count):
     return len(await cf.merge(*(cf.source(range(count // 8)) for _ in range(8))).collect())
 
@@ -161,6 +178,9 @@ JOBS = [
             (1_000, 10_000),
         )
         for name, capacity in (("ready", 128), ("waiting", 0))
+    ),
+    Job(
+        "select_nowait, send or receive", on_trio(polled), "trio, by hand", on_trio(polled_by_hand)
     ),
     Job(
         "cold message's latency",

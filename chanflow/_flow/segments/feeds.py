@@ -109,6 +109,7 @@ class MergeFeed(Feed):
         self.selector: Selector[int, Any] = Selector(budget=budget)
 
     async def read(self, slow: bool) -> Iterable[Any] | None:
+        await trio.lowlevel.checkpoint()  # so that a busy input has refilled by its next turn
         try:
             return (await self.selector.receive_turn())[1]
         except trio.EndOfChannel:
