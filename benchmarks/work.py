@@ -15,7 +15,7 @@ def spin(steps):
 def steps_for(seconds):
     """A fixed amount of computing that takes about this long here."""
     best = float("inf")
-    for _ in range(20):
+    for _ in range(300):
         began = time.perf_counter()
         spin(20_000)
         best = min(best, time.perf_counter() - began)

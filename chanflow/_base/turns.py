@@ -30,6 +30,9 @@ class Turn:
         self.calls = 0
         self.deadline = self.now() + TURN_SECONDS
 
+    def end(self) -> None:
+        self.deadline = -math.inf
+
     def spend(self, most_calls: int = TURN_CALLS) -> bool:
         """Count one call, and say whether the turn is over."""
         self.calls += 1

@@ -17,9 +17,12 @@ import attrs
 from trio.lowlevel import Task, enable_ki_protection
 
 from .._base.nothing import NOTHING
-from .._base.turns import TURN_CALLS, current_turn
+from .._base.turns import current_turn
 
 RETIRE: Any = object()
+
+# Bounds a turn of calls that never wait, on virtual time, where the clock doesn't.
+_JOBS_A_TURN = 250
 
 
 @attrs.frozen
@@ -74,6 +77,7 @@ class Pool(ABC):
         self._idle: OrderedDict[Seat, float] = OrderedDict()  # since when; newest last
         self._closed = False
         self._completed = 0
+        self._jobs_to_pause = _JOBS_A_TURN
         self._call_time = self._call_time_squared = self._resting_time = 0.0
 
     @abstractmethod
@@ -137,8 +141,12 @@ class Pool(ABC):
         if items:
             self._completed += items
             self._call_time_squared += spent * spent / items
-        turn.calls = calls = turn.calls + 1
-        return calls < TURN_CALLS and now <= turn.deadline and self._live <= self.size
+        self._jobs_to_pause = left = self._jobs_to_pause - 1
+        if left and now <= turn.deadline:
+            return self._live <= self.size
+        self._jobs_to_pause = _JOBS_A_TURN
+        turn.end()
+        return False
 
     @contextmanager
     def resting(self, seat: Seat) -> Iterator[None]:

@@ -92,6 +92,7 @@ class TaskPool(Pool):
                 return
             seat.busy_since = self.now()
             await handle(job)
+            self.finish(seat, 0)
             seat.busy_since = None
             if turn.spend():
                 await turn.pause()

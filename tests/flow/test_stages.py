@@ -112,7 +112,8 @@ async def test_a_slow_sync_function_does_not_hold_the_loop(fast_items):
 
     async with counting_passes() as counter:
         await cf.source(range(fast_items + 10)).map(work).collect()
-    assert len(set(passes)) == 10
+    # The other task may come first in one pass and last in the next.
+    assert max(map(passes.count, passes)) <= 2
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Which item starts next: numbering, the window, and keys."""
 
 import heapq
-import math
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable
 from itertools import repeat, starmap
@@ -12,6 +12,8 @@ import trio
 from ..._base.nothing import NOTHING
 from ..meters import Inlet
 from .lanes import Job, Lanes
+
+NO_FAILURE = sys.maxsize  # an int compares with positions faster than math.inf does
 
 
 class Intake:
@@ -26,7 +28,7 @@ class Intake:
         self.window = 0
         self.started = 0  # the next position
         self.passed = 0  # how many have left the stage
-        self.last_wanted = math.inf  # the position of a failure, after which nothing starts
+        self.last_wanted = NO_FAILURE  # the position of a failure, after which nothing starts
         self.ending: Exception | None = None
         self.skipped = 0
         self.ready: list[Job] = []  # a heap of numbered jobs that were set aside

@@ -1,6 +1,5 @@
 """Sending several jobs to a thread or a process at once, without that showing."""
 
-import math
 from collections.abc import Callable
 from operator import itemgetter
 from time import perf_counter
@@ -9,7 +8,7 @@ from typing import Any
 from ..._base.nothing import NOTHING
 from ..._workers.calls import Caller
 from ..._workers.chunks import SHARED_SECONDS, SHIPPED_SECONDS, Chunk
-from .intake import Intake
+from .intake import NO_FAILURE, Intake
 from .lanes import Job
 
 # A chunk in a thread that is out for longer than this has met a slow item.
@@ -57,7 +56,7 @@ class Trips:
             await caller.offload.prepare()
         except Exception as error:
             return 0, self._give_back(jobs, error)
-        if self._intake.last_wanted < math.inf:
+        if self._intake.last_wanted != NO_FAILURE:
             jobs = [job for job in jobs if job[0] < self._intake.last_wanted]
             if not jobs:
                 return 0, None

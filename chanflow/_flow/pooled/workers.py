@@ -9,7 +9,7 @@ from typing import Any
 from trio.lowlevel import checkpoint_if_cancelled
 
 from ..._base.nothing import NOTHING
-from ..._control.auto import bounds_of
+from ..._control.auto import Auto, bounds_of
 from ..._workers.calls import Caller, open_caller, with_leading
 from ..._workers.functions import SyncFunctionError
 from ..._workers.pool import Seat
@@ -20,6 +20,8 @@ from .generators import Listing, listing_on_loop, stream_results
 from .lanes import Job, Lanes, RateLine
 from .results import Results
 from .trips import Trips
+
+_UNTIMED_CALLS = 16
 
 
 class StagePool(TaskPool):
@@ -92,6 +94,8 @@ class StagePool(TaskPool):
     def _one_at_a_time(self, seat: Seat, caller: Caller) -> Handler:
         stage, intake, outbox = self._stage, self._intake, self._results.outbox
         call, must_await = caller.call, stage.must_await
+        turn, now = self._turn, self.now
+        stride = 1 if isinstance(stage.workers, Auto) else _UNTIMED_CALLS
         ready, numbered = intake.ready, intake.numbered
         in_order, entries = self._results.bare and stage.ordered, outbox.entries
         rate_key = None if self._streams or not stage.call.rate else stage.call.rate.key
@@ -100,6 +104,7 @@ class StagePool(TaskPool):
             caller.on_allowed = line.leave
 
         async def handle(job: Job) -> None:
+            untimed = stride
             try:
                 while True:
                     position, item = job
@@ -125,8 +130,12 @@ class StagePool(TaskPool):
                         self._results.fail(job, error)
                     if line:
                         line.leave()
-                    if not self.finish(seat, done):
-                        return
+                    # Only a scaling policy needs each call's time. Otherwise one sum will do.
+                    untimed -= 1
+                    if untimed <= 0 or now() > turn.deadline:
+                        if not self.finish(seat, done):
+                            return
+                        untimed = stride
                     job = numbered.popleft() if numbered and not ready else intake.take()
                     if job is NOTHING:
                         return

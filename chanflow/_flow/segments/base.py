@@ -132,6 +132,11 @@ class Segment(ABC):
         return [*failures, *strays, *rest][0], rest[0] if rest else None
 
     async def emit(self, items: list[Any]) -> None:
+        """Send ``items``. This is no checkpoint if they all fit."""
+        link = self.outlet._chain
+        if len(link.buffer) + len(items) <= link.room:
+            link.buffer.extend(items)
+            return
         try:
             await (self.outlet.send(items[0]) if len(items) == 1 else self.outlet.send_many(items))
         except Exception as error:  # a buffer's policy, or its key function

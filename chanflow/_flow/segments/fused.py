@@ -158,6 +158,9 @@ class FusedSegment(Segment):
         while not self._stopping and (items := list(islice(iterator, self.stride))):
             self._feed.meter.produced += len(items)
             await self.emit(items)
+            if self._turn.spend():
+                await self._turn.pause()
+            await checkpoint_if_cancelled()
 
     async def _drive(self, items: Iterable[Any], origin: Meter, steps: list[_Step]) -> int:
         """Push ``items`` through ``steps``. Return how many there were since the last yield."""
