@@ -8,11 +8,12 @@ import os
 import pickle
 import signal
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any
 
@@ -83,6 +84,15 @@ def _run_in_child(shipment: Shipment) -> tuple[list[bytes], float]:
     return shipment.run(_Journal(_child_memory).append)
 
 
+def _launch(executor: ProcessPoolExecutor) -> Future[bool]:
+    """Start the child, shielded from Ctrl-C until it can ignore it: it inherits our mask."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        return executor.submit(bool)
+
+
 class _RecordingContext(SpawnContext):
     """Keeps hold of the process that the executor starts, which it has no way to kill."""
 
@@ -110,7 +120,7 @@ class InProcess(Offload):
             1, self._context, _start_child, (self._memory, self._packed_fn)
         )
         try:
-            started = await trio.to_thread.run_sync(executor.submit, bool, limiter=self._limiter)
+            started = await trio.to_thread.run_sync(_launch, executor, limiter=self._limiter)
             await self._result(started)
         except BrokenProcessPool as error:
             raise BrokenProcessPool(

@@ -89,7 +89,7 @@ async def test_stop_finishes_all_that_was_read(make_flow, stop_after):
     assert len(results) < 1000
 
 
-async def test_outcomes():
+async def test_outcomes(autojump_clock):
     async with cf.source([1]).open() as run:
         assert run.outcome == "running"
         await run.receive()

@@ -26,6 +26,9 @@ async def main():
 
 if __name__ == "__main__":
     trio.run(main)
+elif sys.argv[1] == "0":
+    print("a child is starting", flush=True)
+    time.sleep(0.3)
 """
 
 
@@ -51,6 +54,13 @@ def test_the_first_signal_drains(send, number, tmp_path):
         assert program.stderr.read() == ""
     assert list(map(int, items)) == list(range(len(items)))
     assert (summary, program.returncode) == (f"stopped 0 {len(items)}\n", 0)
+
+
+def test_ctrl_c_spares_a_child_that_is_still_starting(tmp_path):
+    with launch(tmp_path, 0) as program:
+        program.stdout.readline()
+        os.killpg(program.pid, signal.SIGINT)
+        assert "stopped 0" in program.stdout.read() and program.stderr.read() == ""
 
 
 def test_the_second_signal_interrupts(tmp_path):
