@@ -1,14 +1,16 @@
 """Work for other processes, in a module that is quick to import."""
 
 import functools
+import itertools
 import time
 
 
 def spin(steps):
-    total = 0
-    for step in range(steps):
-        total += step
-    return total
+    """It allocates nothing, or its speed would differ with each process's heap."""
+    bit = 0
+    for _ in itertools.repeat(None, steps):
+        bit ^= 1
+    return bit
 
 
 @functools.cache
