@@ -243,3 +243,20 @@ def test_ctrl_c_comes_out_bare(where):
 
     with pytest.raises(KeyboardInterrupt):
         trio.run(main)
+
+
+@pytest.mark.parametrize("options", SHAPES)
+async def test_a_generators_results_arrive_before_its_failure(options):
+    def results(item):
+        yield item
+        yield failing_on(2)(item)
+
+    async def async_results(item):
+        for result in results(item):
+            yield result
+
+    flow = cf.source(range(3)).flat_map(
+        async_results if "workers" in options else results, **options
+    )
+    items, error = await until_error(flow)
+    assert sorted(items) == [0, 0, 1, 1, 2] and "at item 2" in notes(error)
