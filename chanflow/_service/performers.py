@@ -92,6 +92,5 @@ class Performers(Pool):
         assert began is not None
         if ran:  # a cancelled call counts too: it would have taken at least this long
             self.slow_call.add(self.now() - began)
-        self.finish(seat, ran)
-        seat.busy_since = None
+        self._stop_clock(seat, ran)
         self._resume(seat, NOTHING)

@@ -148,6 +148,11 @@ class Pool(ABC):
         turn.end()
         return False
 
+    def _stop_clock(self, seat: Seat, items: int = 0) -> None:
+        if seat.busy_since is not None:
+            self.finish(seat, items)
+            seat.busy_since = None
+
     @contextmanager
     def resting(self, seat: Seat) -> Iterator[None]:
         """Leave a wait in the middle of a job out of the busy time."""

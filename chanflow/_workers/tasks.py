@@ -66,9 +66,7 @@ class TaskPool(Pool):
             self._closed = True  # the nursery is going down: hire no successor
             raise
         finally:
-            if seat.busy_since is not None:
-                self.finish(seat, 0)
-                seat.busy_since = None
+            self._stop_clock(seat)
             self._vacate(seat)
 
     async def _serve(self, seat: Seat, handle: Handler) -> None:
@@ -92,8 +90,7 @@ class TaskPool(Pool):
                 return
             seat.busy_since = self.now()
             await handle(job)
-            self.finish(seat, 0)
-            seat.busy_since = None
+            self._stop_clock(seat)
             if turn.spend():
                 await turn.pause()
 

@@ -1,6 +1,6 @@
 """Closing the iterators that user code gives us, in the task that iterated them."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,6 +18,12 @@ def close_iterator(iterator: Iterator[Any], shared: Shared) -> None:
             close()
         except Exception as error:
             shared.failures.cleanup_errors.append(error)
+
+
+def close_unread(iterable: Iterable[Any], shared: Shared) -> None:
+    """Close a source that was never iterated, if it is its own iterator."""
+    if isinstance(iterable, Iterator):
+        close_iterator(iterable, shared)
 
 
 @asynccontextmanager

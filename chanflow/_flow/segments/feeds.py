@@ -12,7 +12,7 @@ from ..failures import StageFailed
 from ..meters import Meter
 from ..statistics import Progress
 from .base import Shared
-from .closing import close_iterator
+from .closing import close_iterator, close_unread
 
 
 class Feed(ABC):
@@ -58,9 +58,10 @@ class IteratorFeed(Feed):
         return self._iterator
 
     async def close(self, shared: Shared) -> None:
-        iterator = self._iterable if self._iterator is None else self._iterator
-        if isinstance(iterator, Iterator):
-            close_iterator(iterator, shared)
+        if self._iterator is None:
+            close_unread(self._iterable, shared)
+        else:
+            close_iterator(self._iterator, shared)
 
     def progress(self) -> Progress | None:
         return progress_through(self._iterable, self.meter.produced)

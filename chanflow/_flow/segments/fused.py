@@ -46,6 +46,7 @@ class _Step:
         "fn",
         "left",
         "meter",
+        "reports_slowly",
         "rest",
         "skipped",
         "stage",
@@ -59,6 +60,7 @@ class _Step:
         self.left = left  # for take
         self.meter = Meter(stage.name)
         self.rest: list[_Step] = []
+        self.reports_slowly = stage.on_error is not None and kind_of(stage.on_error) == "async"
         self.skipped = 0
         self.active = 0  # an item that is inside this step, or was when it was cancelled
         self.awaited = 0.0
@@ -259,7 +261,7 @@ class FusedSegment(Segment):
             self._count()
             position = step.meter.finished + step.meter.failed - 1
             raise self.failed(step.meter, position, error) from None
-        if kind_of(step.stage.on_error) == "async":  # type: ignore[arg-type]
+        if step.reports_slowly:
             await self._flush()
         await self.report(step.stage, step.meter, item, error)
 

@@ -1,6 +1,6 @@
 """Sources that can wait between any two items, so each has a task or a thread of its own."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any
 
 import trio
@@ -12,7 +12,7 @@ from ..._workers.offload import own_limiter
 from ..meters import Meter
 from ..statistics import Progress
 from .base import Segment, Shared
-from .closing import close_iterator, iterating
+from .closing import close_iterator, close_unread, iterating
 from .feeds import progress_through
 
 
@@ -93,17 +93,13 @@ class ThreadPump(_Pump):
             self._meter.produced += 1
             return not self._stopping
 
+        if self._stopping:
+            close_unread(self._iterable, self.shared)
+            return
         try:
-            iterable = _unread(self._iterable, self.shared) if self._stopping else self._iterable
-            await pump_in_thread(iterable, self.outlet, count, self.shared)
+            await pump_in_thread(self._iterable, self.outlet, count, self.shared)
         except Exception as error:
             raise self._source_failed(error) from None
-
-
-def _unread(iterable: Iterable[Any], shared: Shared) -> Iterable[Any]:
-    if isinstance(iterable, Iterator):
-        close_iterator(iterable, shared)
-    return ()
 
 
 async def pump_in_thread(
@@ -135,4 +131,4 @@ async def pump_in_thread(
     finally:
         thread_tx.close()
         if not started:
-            _unread(iterable, shared)
+            close_unread(iterable, shared)
