@@ -65,7 +65,7 @@ async def culsans_to_thread(count):
 
 
 async def thread_source(count):
-    return len(await cf.source(range(count), run_in="thread").collect())
+    return len(await cf.source(range(count), run_in="thread").map(abs).collect())
 
 
 async def computed(count, seconds, run_in):

@@ -241,13 +241,14 @@ class Chain(Generic[T]):
     @enable_ki_protection
     def take_more(self, items: list[T], most: int) -> None:
         """Add up to ``most`` buffered items to ``items``. Follows a `take` or a hand-off."""
-        self.recall_loans()
+        if self.take_loan is not None:
+            self.take_loan.recall()
         if self.next_expiry < math.inf and self.next_expiry <= trio.current_time():
             return  # dropping them could raise, and the caller already holds an item
         buffer = self.buffer
         count = min(most, len(buffer))
         self.note_peak()
-        if self.plain and count == len(buffer):
+        if self.plain and count == len(buffer) and self.send_loan is None:  # no thread appends
             items += buffer
             buffer.clear()
         else:

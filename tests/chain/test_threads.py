@@ -1,12 +1,14 @@
 import contextlib
 import random
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
 
 import chanflow as cf
+from chanflow._base.nothing import NOTHING
 from tests.helpers import Boom, drain, filled
 
 in_thread = trio.to_thread.run_sync
@@ -15,13 +17,13 @@ in_thread = trio.to_thread.run_sync
 @pytest.mark.parametrize("capacity", [0, 1, 16])
 @pytest.mark.parametrize(
     ("sending", "receiving"),
-    [("t", "a"), ("a", "t"), ("t", "t"), ("tt", "s"), ("ttaa", "ttas")],
+    [("t", "a"), ("a", "t"), ("t", "t"), ("tt", "s"), ("tt", "b"), ("ttaa", "ttas")],
     ids=str,
 )
 async def test_threads_and_tasks_lose_and_double_nothing(
     capacity, sending, receiving, frequent_switches
 ):
-    """t is a thread, a a task, and s a task behind a selector."""
+    """t is a thread, a a task, b a task that receives in bulk, and s a task behind a selector."""
     tx, rx = cf.open_chain(capacity)
     count = 3000 if capacity > 1 else 300
     received = [[] for _ in receiving]
@@ -50,6 +52,11 @@ async def test_threads_and_tasks_lose_and_double_nothing(
     async def receive(rx, items):
         items += [item async for item in rx]
 
+    async def receive_in_bulk(rx, items):
+        with contextlib.suppress(trio.EndOfChannel):
+            while True:
+                items += await rx.receive_many(99)
+
     async def receive_by_selector(rx, items):
         items += [item async for _, item in cf.Selector({0: rx})]
 
@@ -64,7 +71,7 @@ async def test_threads_and_tasks_lose_and_double_nothing(
                 if kind == "t":
                     nursery.start_soon(in_thread, receive_in_thread, rx.clone_for_thread(), items)
                 else:
-                    task = receive if kind == "a" else receive_by_selector
+                    task = {"a": receive, "b": receive_in_bulk, "s": receive_by_selector}[kind]
                     nursery.start_soon(task, rx.clone(), items)
     expected = [(sender, index) for sender in range(len(sending)) for index in range(count)]
     assert sorted(item for items in received for item in items) == expected
@@ -170,10 +177,28 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
         threads.submit(lent.close).result()
 
 
-async def test_a_bulk_receive_first_shuts_threads_out():
-    """Emptying the deque takes two steps, too close together for a race to show it."""
+async def test_a_bulk_receive_neither_stops_a_sending_thread_nor_loses_its_item():
+    class Raced(deque):
+        """The window is too short for a real race to show it."""
+
+        def clear(self):
+            pytest.fail("an item that a thread had just appended would be lost")
+
     tx, rx = cf.open_chain(9)
+    tx._chain.buffer = Raced()
     thread_tx = tx.clone_for_thread()
     await in_thread(thread_tx.send_many, [1, 2])
     assert await rx.receive_many(9) == [1, 2]
-    assert not thread_tx._loan.append(3)
+    assert thread_tx._loan.append(3)  # or each item would cost a trip to trio's thread
+    assert drain(rx) == [3]
+
+
+async def test_a_bulk_receive_first_shuts_receiving_threads_out():
+    tx, rx = cf.open_chain(9)
+    thread_rx = rx.clone_for_thread()
+    tx.send_nowait(1)
+    tx.send_nowait(2)
+    await in_thread(thread_rx.receive)
+    rx._chain.take_more(items := [], 9)
+    tx.send_nowait(3)
+    assert items == [2] and thread_rx._loan.pop() is NOTHING
