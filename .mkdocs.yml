@@ -26,3 +26,5 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: false
+validation:
+  anchors: warn

@@ -48,6 +48,14 @@ async def sleep_0(item):
     return item
 
 
+async def never_waits(item):
+    return item
+
+
+async def awaited_in_a_loop(count):
+    return len([await checkpoint(item) for item in range(count)])
+
+
 def pool(workers=32, **options):
     return lambda flow: flow.map(checkpoint, workers=workers, **options)
 
@@ -188,12 +196,14 @@ def beside_plain_pool(name, ours, floor=0.5, sizes=(3_000, 50_000)):
 
 JOBS = [
     beside_streamable("three sync stages, collected", three_stages, floor=1.8, aim=2.5),
-    beside_streamable("three sync stages, async for", three_stages, run=iterated),
+    beside_streamable("three sync stages, async for", three_stages, run=iterated, floor=1, aim=1.4),
     Job(
         "three sync stages, into",
         on_trio(into_chain),
         STREAMABLE,
         on_uvloop(streamed, three_stages),
+        floor=1,
+        aim=1.4,
     ),
     beside_streamable(
         "ordered async map, 32 workers",
@@ -212,6 +222,21 @@ JOBS = [
     beside_streamable(
         "async map, one worker", pool(1), lambda items: items.map(sleep_0), sizes=(3_000, 50_000)
     ),
+    Job(
+        "async map, one worker, a checkpoint in each call",
+        on_trio(collected, pool(1)),
+        "a plain loop in trio",
+        on_trio(awaited_in_a_loop),
+        (3_000, 50_000),
+        0.85,
+        0.95,
+    ),
+    beside_streamable(
+        "async map, one worker that doesn't wait",
+        lambda items: items.map(never_waits),
+        floor=1,
+        aim=1.6,
+    ),
     beside_streamable(
         "batch, then flat_map",
         lambda flow: flow.batch(100).flat_map(lambda batch: batch),
@@ -225,13 +250,22 @@ JOBS = [
         lambda items: items.buffer(64),
         sizes=(3_000, 50_000),
     ),
-    Job("async source", on_trio(from_async), STREAMABLE, on_uvloop(stream_from_async)),
+    Job(
+        "async source, sync map",
+        on_trio(from_async),
+        STREAMABLE,
+        on_uvloop(stream_from_async),
+        floor=1,
+        aim=1.8,
+    ),
     Job(
         "a ten-item flow",
         on_trio(many_small, collected, three_stages),
         STREAMABLE,
         on_uvloop(many_small, streamed, three_stages),
         (100, 1_000),
+        0.15,
+        0.5,
     ),
     Job(
         "read_lines, split, count",

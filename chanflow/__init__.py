@@ -3,9 +3,9 @@
 from ._chain.broadcast import Broadcast, BroadcastStatistics
 from ._chain.errors import ChainAborted, ChainFull, SenderFailed
 from ._chain.opening import open_chain
-from ._chain.options import DropReason, Fifo, Limit, Priority, RoundRobin
+from ._chain.options import ChainOptions, DropReason, Fifo, Limit, Order, Priority, RoundRobin
 from ._chain.overflow import Abort, Block, DropNewest, DropOldest, Overflow, Redirect, Reject
-from ._chain.receive import ReceiveChain
+from ._chain.receive import ReceiveChain, Receiver
 from ._chain.send import SendChain
 from ._chain.statistics import ChainStatistics
 from ._chain.threads import ThreadReceiveChain, ThreadSendChain
@@ -28,15 +28,17 @@ from ._flow.run import Run
 from ._flow.sources.lines import Line
 from ._flow.stages import Failure, StageOptions
 from ._flow.starts import merge, read_lines, source
-from ._flow.statistics import Progress, RunStatistics, StageStatistics
+from ._flow.statistics import Outcome, Progress, RunStatistics, StageStatistics
 from ._select.cases import Case, receiving, sending
 from ._select.once import select, select_nowait
 from ._select.selector import Selector
 from ._service.opening import open_service
-from ._service.outcomes import Overloaded, ServiceStatistics
+from ._service.outcomes import Overloaded, OverloadReason, ServiceStatistics
 from ._service.service import Service
+from ._workers.calls import RunIn
 from ._workers.pool import PoolStatistics
 from ._workers.rate import Rate
+from ._workers.resources import Resource
 from ._workers.retry import Retry
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "Case",
     "ChainAborted",
     "ChainFull",
+    "ChainOptions",
     "ChainStatistics",
     "Controller",
     "Decision",
@@ -60,7 +63,10 @@ __all__ = [
     "Flow",
     "Limit",
     "Line",
+    "Order",
+    "Outcome",
     "Overflow",
+    "OverloadReason",
     "Overloaded",
     "PacingPolicy",
     "PacingSample",
@@ -69,12 +75,15 @@ __all__ = [
     "Progress",
     "Rate",
     "ReceiveChain",
+    "Receiver",
     "Redirect",
     "Reject",
     "Resize",
+    "Resource",
     "Retry",
     "RoundRobin",
     "Run",
+    "RunIn",
     "RunStatistics",
     "ScalingPolicy",
     "ScalingSample",

@@ -31,5 +31,5 @@ def test_sample(code, output, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    links = re.findall(r"\]\((?!https://)([^)]+)\)", prose)
+    links = re.findall(r"\]\((?!https://)([^)#]+)[^)]*\)", prose)  # mkdocs checks the anchors
     assert [link for link in links if not (page.parent / link).exists()] == []

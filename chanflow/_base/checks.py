@@ -1,14 +1,17 @@
 """Checks that refuse a bad option where it is written."""
 
+import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from numbers import Real
 from typing import Any
 
 import attrs
 
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+
+_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def _complaint(option: str, expected: str, got: str, remedy: str) -> str:
@@ -59,6 +62,10 @@ def check_fraction(option: str, value: object) -> None:
     check_number(option, value, "a fill level from 0 to 1", lambda n: 0 <= n <= 1)
 
 
+def check_weight(weight: object) -> None:
+    check_number("an item's weight", weight, "finite and not negative", lambda n: 0 <= n < math.inf)
+
+
 def check_name(option: str, value: object) -> None:
     check_type(option, value, str, "a string")
 
@@ -74,6 +81,30 @@ def check_sync_callable(option: str, value: object) -> None:
     if inspect.iscoroutinefunction(value):
         remedy = "it is never awaited, so define it with a plain def"
         raise TypeError(_complaint(option, "a sync function", "an async one", remedy))
+
+
+def check_no_yield(option: str, value: object) -> None:
+    """For a function whose result is never iterated."""
+    check_callable(option, value)
+    while isinstance(value, functools.partial):
+        value = value.func
+    flags = getattr(getattr(value, "__code__", None), "co_flags", 0)
+    # `types.coroutine` makes awaitables out of generator functions.
+    if type(flags) is int and flags & _YIELDS and not flags & inspect.CO_ITERABLE_COROUTINE:
+        remedy = "its body would never run, so take out the yield"
+        raise TypeError(_complaint(option, "a function that returns", "a generator", remedy))
+
+
+def check_callback(option: str, value: object) -> None:
+    check_sync_callable(option, value)
+    check_no_yield(option, value)
+
+
+def check_option_names(method: str, options: Mapping[str, object], known: Set[str]) -> None:
+    if unknown := options.keys() - known:
+        raise TypeError(
+            f"{method}() has no option {min(unknown)!r}; it takes {', '.join(sorted(known))}"
+        )
 
 
 def check_optional(check: Callable[[str, Any], None], **options: object) -> None:

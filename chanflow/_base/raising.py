@@ -1,10 +1,40 @@
-"""Raising one exception where several happened, or where a nursery wrapped it."""
+"""Handling users' exceptions, which may be frozen, falsy or unprintable."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import trio
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`BaseException.add_note` sets an attribute, which a frozen dataclass refuses."""
+    with suppress(AttributeError):  # its class has given __notes__ another meaning
+        vars(error).setdefault("__notes__", []).append(note)
+
+
+def set_context(error: BaseException, context: BaseException | None) -> None:
+    object.__setattr__(error, "__context__", context)
+
+
+def describe(error: BaseException) -> str:
+    try:
+        return repr(error)
+    except Exception:
+        return type(error).__name__
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions in a group at any depth, or else ``error`` itself."""
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from leaves(member)
+    else:
+        yield error
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return all(isinstance(leaf, trio.Cancelled) for leaf in leaves(error))
 
 
 def raise_as_is(error: BaseException) -> NoReturn:
@@ -13,24 +43,11 @@ def raise_as_is(error: BaseException) -> NoReturn:
     try:
         raise error
     finally:
-        error.__context__ = context
+        set_context(error, context)
 
 
 def raise_first(errors: Sequence[BaseException]) -> NoReturn:
     first, *others = errors
     if others:
-        first.add_note(f"{len(others)} more followed, starting with {others[0]!r}")
+        add_note(first, f"{len(others)} more followed, starting with {describe(others[0])}")
     raise_as_is(first)
-
-
-@asynccontextmanager
-async def open_bare_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery that doesn't wrap a lone exception: our tasks are not the user's concern."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-    except BaseExceptionGroup as group:
-        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
-        if len(errors) > 1:
-            raise
-        raise_as_is((errors or group.exceptions)[0])

@@ -63,9 +63,23 @@ def on_virtual_time() -> bool:
     return testing is not None and isinstance(trio.lowlevel.current_clock(), testing.MockClock)
 
 
+def require_trio() -> None:
+    """Under another event loop, trio's own errors don't say what is wrong."""
+    try:
+        trio.lowlevel.current_clock()
+    except RuntimeError:
+        raise RuntimeError(
+            "chanflow needs trio, and trio is not running in this thread; start the program "
+            "with trio.run(), as asyncio can't run it"
+        ) from None
+
+
 def current_turn() -> Turn:
     try:
         return _run_turn.get()
+    except RuntimeError:
+        require_trio()
+        raise
     except LookupError:
         # perf_counter is far cheaper than trio's clock, but must not steer virtual time.
         clock = trio.lowlevel.current_clock()

@@ -1,18 +1,17 @@
 """What a send does when its item can't go in: wait for room, then react."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
+from .._base.calling import call_interruptibly
 from .._base.turns import is_cancelled
 from .end import End
 from .errors import ChainAborted, ChainFull
 from .overflow import BLOCK, Abort, DropNewest, DropOldest, Overflow, Redirect, Reject
-from .state import Chain, call_interruptibly
+from .state import Chain
 from .waiters import RestlessWaiter
 
 # A task's steps can fall at either end of a pass, so it takes two yields to be sure
@@ -72,10 +71,10 @@ async def _watch_for_stall(chain: Chain[Any], waiter: RestlessWaiter) -> None:
     if not chain.stall_rota.join(waiter):
         await waiter.sleep(math.inf)
         return
-    delivered = chain.delivered
+    activity = chain.delivered + chain.signs_of_life
     for _ in range(_PASSES_TO_STALL):
         await cancel_shielded_checkpoint()
-        if waiter.outcome is not None or chain.delivered != delivered:
+        if waiter.outcome is not None or chain.delivered + chain.signs_of_life != activity:
             return
     chain.expire()
     for member in chain.stall_rota.members:
@@ -94,8 +93,8 @@ def react(chain: Chain[Any], item: Any, label: Any, policy: Overflow) -> None:
         chain.rejected += 1
         raise ChainFull(f"{chain} is full", item)
     elif isinstance(policy, Redirect):
-        with _redirecting(chain, item, policy) as redirected:
-            policy.to.send_nowait(redirected)
+        with _Redirecting(chain):
+            policy.to.send_nowait(_transformed(item, policy))
     elif isinstance(policy, Abort):
         chain.rejected += 1
         try:
@@ -109,17 +108,27 @@ def react(chain: Chain[Any], item: Any, label: Any, policy: Overflow) -> None:
 async def react_patiently(chain: Chain[Any], item: Any, label: Any, policy: Overflow) -> None:
     """Like `react`, but a redirected item may wait for room in the other chain."""
     if isinstance(policy, Redirect):
-        with _redirecting(chain, item, policy) as redirected:
-            await policy.to.send(redirected)
+        with _Redirecting(chain):
+            await policy.to.send(_transformed(item, policy))
     else:
         react(chain, item, label, policy)
 
 
-@contextmanager
-def _redirecting(chain: Chain[Any], item: Any, policy: Redirect) -> Iterator[Any]:
-    try:
-        yield item if policy.transform is None else call_interruptibly(policy.transform, item)
-    except (ChainFull, ChainAborted):
-        chain.rejected += 1
-        raise
-    chain.redirected += 1
+def _transformed(item: Any, policy: Redirect) -> Any:
+    return item if policy.transform is None else call_interruptibly(policy.transform, item)
+
+
+class _Redirecting:
+    """Counts the item by how its send to the other chain ends."""
+
+    def __init__(self, chain: Chain[Any]) -> None:
+        self._chain = chain
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            self._chain.redirected += 1
+        elif isinstance(error, ChainFull | ChainAborted):
+            self._chain.rejected += 1

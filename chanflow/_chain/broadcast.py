@@ -6,7 +6,7 @@ gives the item to all of them in one step, which is why cancelling it reaches no
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, Unpack
 
 import attrs
 import trio
@@ -19,7 +19,7 @@ from .._base.turns import current_turn
 from .blocked import react, react_patiently, wait_for_room
 from .end import Closeable
 from .opening import open_ends
-from .options import ChainOptions
+from .options import ChainOptions, ChainSettings
 from .overflow import BLOCK, Block, Overflow, Redirect
 from .receive import ReceiveChain
 from .send import SendChain
@@ -90,13 +90,13 @@ class Broadcast(Closeable, trio.abc.SendChannel[T], Generic[T]):
         self._prune_at = 8
 
     def subscribe(
-        self, capacity: float, overflow: Overflow = BLOCK, **options: Any
+        self, capacity: float, overflow: Overflow = BLOCK, **options: Unpack[ChainOptions[T]]
     ) -> ReceiveChain[T]:
         """Return a chain of the items sent from now on. Close it to unsubscribe.
 
         It takes the arguments of `open_chain`.
         """
-        tx, rx = open_ends(ChainOptions(capacity, overflow, **options))
+        tx, rx = open_ends(ChainSettings.given_to("subscribe", capacity, overflow, options))
         if self._closed:
             tx._leave(self._failure)
             return rx
@@ -121,6 +121,7 @@ class Broadcast(Closeable, trio.abc.SendChannel[T], Generic[T]):
             ChainAborted: Likewise, for `Abort`.
             trio.ClosedResourceError: The broadcast is closed.
         """
+        turn = current_turn()
         await checkpoint_if_cancelled()
         try:
             labels = self._label(value, {})
@@ -134,7 +135,6 @@ class Broadcast(Closeable, trio.abc.SendChannel[T], Generic[T]):
             if errors:
                 raise_first(errors)
         finally:
-            turn = current_turn()
             if turn.spend():
                 await turn.pause()
 

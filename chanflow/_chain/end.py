@@ -8,7 +8,7 @@ import trio
 from outcome import Error
 from trio.lowlevel import enable_ki_protection
 
-from .._base.turns import NO_TURN, Turn, current_turn
+from .._base.turns import NO_TURN, Turn, current_turn, require_trio
 from .state import Chain
 from .waiters import Waiter
 
@@ -29,10 +29,15 @@ class Closeable(ABC):
     @enable_ki_protection
     async def aclose(self) -> None:
         """Call `close`, then take a checkpoint."""
+        require_trio()
         self.close()
         await trio.lowlevel.checkpoint()
 
     def __enter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        require_trio()
         return self
 
     @enable_ki_protection

@@ -1,5 +1,6 @@
 """How the layers above attach to a chain. None of these methods may raise."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 
@@ -16,6 +17,22 @@ class Listener(Protocol):
         """The chain may have an item or an ending. The listener is no longer registered."""
 
 
+class Watcher:
+    """A `Listener` that takes no hand-offs."""
+
+    def __init__(self, notify: Callable[[], None]) -> None:
+        self._notify = notify
+
+    def wants_item(self) -> bool:
+        return False
+
+    def hand(self, item: Any) -> None:
+        raise NotImplementedError
+
+    def notify(self) -> None:
+        self._notify()
+
+
 class Gate(Protocol):
     """Holds awaited sends while it is shut. Whoever opens it calls `Chain.settle`."""
 
@@ -23,6 +40,9 @@ class Gate(Protocol):
 
     def moved(self, sent: bool) -> None:
         """An item came in (``sent``), or the fill changed for another reason."""
+
+    def ran_dry(self) -> None:
+        """A receiver has found the buffer empty. If this opens the gate, the chain settles."""
 
 
 class Loan(Protocol):

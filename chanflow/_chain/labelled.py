@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 
 import trio
 
-from .labels import Label, Ledger, check_weight
-from .options import ChainOptions, Priority, RoundRobin
+from .._base.checks import check_weight
+from .._base.raising import add_note
+from .labels import Label, Ledger
+from .options import ChainSettings, Priority, RoundRobin
 from .orders import PriorityIndex, RoundRobinIndex
 from .overflow import DropOldest, Overflow
 from .state import Chain
@@ -31,7 +33,7 @@ class LabelledChain(Chain[T]):
         "_used", "_weigh",
     )  # fmt: skip
 
-    def __init__(self, options: ChainOptions) -> None:
+    def __init__(self, options: ChainSettings) -> None:
         super().__init__(options)
         self.plain = False
         self.buffer: OrderedDict[Label, None] = OrderedDict()  # oldest first
@@ -81,7 +83,7 @@ class LabelledChain(Chain[T]):
                         hash(key)
                         label.quotas.append((ledger, key))
         except Exception as error:
-            error.add_note(f"while finding an item's key or weight for {self}; it was not sent")
+            add_note(error, f"while finding an item's key or weight for {self}; it was not sent")
             raise
         return label
 
@@ -101,7 +103,7 @@ class LabelledChain(Chain[T]):
         return policy
 
     @trio.lowlevel.enable_ki_protection
-    def take(self) -> T:
+    def take(self, or_end: bool = True) -> T:
         if (
             self.buffer
             and self.open_road
@@ -109,7 +111,10 @@ class LabelledChain(Chain[T]):
         ):
             self.delivered += 1
             return self.pop()
-        return super().take()
+        return super().take(or_end)
+
+    def holds(self, label: Label) -> bool:
+        return label in self.buffer
 
     def obstacle(self, label: Label) -> Overflow | None:
         for ledger, key in label.quotas:
@@ -152,7 +157,7 @@ class LabelledChain(Chain[T]):
             try:
                 self._index.add(label)
             except Exception as error:
-                error.add_note(f"while comparing priorities in {self}; the item was not sent")
+                add_note(error, f"while comparing priorities in {self}; the item was not sent")
                 raise
         self.buffer[label] = None
         self._used = used = self._used + label.weight
@@ -270,5 +275,5 @@ class LabelledChain(Chain[T]):
         return None
 
 
-def build_chain(options: ChainOptions) -> Chain[Any]:
+def build_chain(options: ChainSettings) -> Chain[Any]:
     return LabelledChain(options) if options.needs_labels else Chain(options)

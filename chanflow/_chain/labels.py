@@ -1,17 +1,11 @@
 """What a chain with options works out about an item before it touches any state."""
 
-import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from .._base.checks import check_number
 from .options import Limit
 from .overflow import DropOldest
-
-
-def check_weight(weight: object) -> None:
-    check_number("an item's weight", weight, "finite and not negative", lambda n: 0 <= n < math.inf)
 
 
 class Label:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from .._base.turns import TURN_CALLS
 from .labelled import build_chain
-from .options import FIFO, ChainOptions, DropReason, Limit, Order
+from .options import FIFO, ChainSettings, DropReason, Limit, Order
 from .overflow import BLOCK, Overflow
 from .receive import ReceiveChain
 from .send import SendChain
@@ -46,12 +46,12 @@ class open_chain(tuple[SendChain[T], ReceiveChain[T]]):
         weigh: Callable[[T], float] | None = None,
     ) -> tuple[SendChain[T], ReceiveChain[T]]:
         return open_ends(
-            ChainOptions(
+            ChainSettings(
                 capacity, overflow, name, on_drop, yield_every, limits, order, max_age, weigh
             )
         )
 
 
-def open_ends(options: ChainOptions) -> tuple[SendChain[Any], ReceiveChain[Any]]:
+def open_ends(options: ChainSettings) -> tuple[SendChain[Any], ReceiveChain[Any]]:
     chain = build_chain(options)
     return SendChain(chain), ReceiveChain(chain)

@@ -1,14 +1,16 @@
 """A chain's settings: quotas, orders, and the checked bundle that a chain is built from."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
 
 import attrs
 
 from .._base.checks import (
+    check_callback,
     check_capacity,
     check_count,
     check_name,
+    check_option_names,
     check_optional,
     check_period,
     check_sync_callable,
@@ -16,7 +18,9 @@ from .._base.checks import (
     field_check,
 )
 from .._base.turns import TURN_CALLS
-from .overflow import BLOCK, Overflow, Redirect, check_overflow
+from .overflow import BLOCK, Block, Overflow, Redirect, check_overflow
+
+T_contra = TypeVar("T_contra", contravariant=True)
 
 DropReason: TypeAlias = Literal["overflow", "expired", "closed", "aborted"]
 
@@ -82,8 +86,20 @@ def _as_limits(limits: Iterable[Limit]) -> tuple[Limit, ...]:
     return limits
 
 
+class ChainOptions(TypedDict, Generic[T_contra], total=False):
+    """The keyword options of `open_chain`, as ``buffer`` and ``subscribe`` take them."""
+
+    name: str | None
+    on_drop: Callable[[T_contra, DropReason], object] | None
+    yield_every: int
+    limits: Iterable[Limit]
+    order: Order
+    max_age: float | None
+    weigh: Callable[[T_contra], float] | None
+
+
 @attrs.define
-class ChainOptions:
+class ChainSettings:
     """The arguments of `open_chain`, checked."""
 
     capacity: float
@@ -110,7 +126,24 @@ class ChainOptions:
         if self.max_age is not None:
             check_period("max_age", self.max_age)
         if self.on_drop is not None or self.weigh is not None:
-            check_optional(check_sync_callable, on_drop=self.on_drop, weigh=self.weigh)
+            check_optional(check_callback, on_drop=self.on_drop)
+            check_optional(check_sync_callable, weigh=self.weigh)
+
+    @classmethod
+    def given_to(
+        cls, method: str, capacity: float, overflow: Overflow, options: ChainOptions[Any]
+    ) -> "ChainSettings":
+        check_option_names(method, options, ChainOptions.__annotations__.keys())
+        return cls(capacity, overflow, **options)
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it reorders, expires or sheds what waits in it, and so must do the waiting."""
+        return (
+            self.max_age is not None
+            or type(self.order) is not Fifo
+            or any(type(policy) is not Block for policy in self._policies)
+        )
 
     @property
     def needs_labels(self) -> bool:
@@ -120,5 +153,8 @@ class ChainOptions:
     def redirects(self) -> list[Redirect]:
         if self.overflow is BLOCK and not self.limits:
             return []
-        policies = [self.overflow, *(limit.overflow for limit in self.limits)]
-        return [policy for policy in policies if isinstance(policy, Redirect)]
+        return [policy for policy in self._policies if isinstance(policy, Redirect)]
+
+    @property
+    def _policies(self) -> list[Overflow]:
+        return [self.overflow, *(limit.overflow for limit in self.limits)]

@@ -22,6 +22,9 @@ class RedirectTarget(ABC):
     def send_nowait(self, value: Any) -> None: ...
 
     @abstractmethod
+    def _is_closed(self) -> bool: ...
+
+    @abstractmethod
     def _adopt(self) -> None: ...
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """The receiving end of a chain."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Self, TypeVar
 
 import trio
@@ -9,6 +9,7 @@ from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection, wait_ta
 from .._base.checks import check_count
 from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
+from .._base.turns import require_trio
 from .end import End
 from .errors import yield_before_raising
 from .state import Chain
@@ -35,7 +36,11 @@ def _receive_method(
             ChainAborted: The chain has overflowed and its policy is `Abort`.
             trio.ClosedResourceError: This end is closed.
         """
-        await checkpoint_if_cancelled()
+        try:
+            await checkpoint_if_cancelled()
+        except RuntimeError:
+            require_trio()
+            raise
         chain = self._chain
         buffer = chain.buffer
         item: Item
@@ -67,7 +72,7 @@ def _receive_method(
 
 
 class Receiver(End[T], trio.abc.ReceiveChannel[T]):
-    """The verbs that a `ReceiveChain` and a `Run` share."""
+    """What a `ReceiveChain` and a `Run` have in common. `select` and `Selector` take either."""
 
     __slots__ = ()
 
@@ -91,11 +96,47 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         """What the caller gets for an error from the chain."""
         return error
 
+    def _strict_chains(self) -> tuple[Chain[Any], ...]:
+        """The chains that a reader of this end must not read ahead of."""
+        return (self._chain,) if self._chain.options.is_strict else ()
+
+    def _wind_down(self) -> None:
+        """Stop receiving, but only after what the chain has accepted if no other end would."""
+        if self._chain.open_receivers == 1 and not self._closed:
+            self._chain.seal()
+        else:
+            self.close()
+
+    @enable_ki_protection
+    def _ready_items(self, first: Any) -> Iterator[T]:
+        """Yield ``first``, then what is buffered, taking each item only when it is asked for."""
+        yield first
+        chain = self._chain
+        buffer = chain.buffer
+        while buffer and not self._closed:
+            if chain.quick:
+                chain.delivered += 1
+                yield buffer.popleft()
+            elif (item := chain.take(or_end=False)) is not NOTHING:
+                yield item
+
+    def _has_ended(self) -> bool:
+        return self._closed or (self._chain.sealed and not self._chain.buffer)
+
+    def _poll_quickly(self) -> T:
+        """Return the next item if the shortcut is open, or else NOTHING. It never raises."""
+        chain = self._chain
+        item: T = NOTHING
+        if chain.quick and chain.buffer and not self._closed:
+            item = chain.buffer.popleft()
+            chain.delivered += 1
+        return item
+
     def _poll(self) -> T:
         """Return the next item or NOTHING, or raise what `receive` would."""
         chain = self._chain
         item: T
-        if chain.quick and chain.buffer and not self._closed:
+        if chain.quick and chain.buffer and not self._closed:  # `_poll_quickly`, inlined
             item = chain.buffer.popleft()
             chain.delivered += 1
             return item

@@ -6,13 +6,15 @@ from typing import Any, Self, TypeVar
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection, wait_task_rescheduled
 
+from .._base.calling import call_interruptibly
 from .._base.checks import check_capacity, check_type
 from .._base.nothing import NOTHING
+from .._base.turns import require_trio
 from .blocked import react, react_patiently, wait_for_room
 from .end import End
 from .errors import LASTING_ERRORS, yield_before_raising
 from .overflow import Block, Overflow, RedirectTarget
-from .state import Chain, call_interruptibly
+from .state import Chain
 from .statistics import ChainStatistics
 from .threads import ThreadSendChain
 from .waiters import Waiter
@@ -47,7 +49,11 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
             trio.BrokenResourceError: Every receiver has closed.
             trio.ClosedResourceError: This end is closed.
         """
-        await checkpoint_if_cancelled()
+        try:
+            await checkpoint_if_cancelled()
+        except RuntimeError:
+            require_trio()
+            raise
         chain = self._chain
         buffer = chain.buffer
         if len(buffer) < chain.room and not self._closed:
@@ -115,6 +121,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         if isinstance(items, _SLICEABLE) and items:
             await self._send_sequence(items)
             return
+        require_trio()
         await checkpoint_if_cancelled()
         self._check_open()
         iterator = iter(items)
@@ -124,13 +131,19 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
             await self._end_turn()
 
     async def _send_sequence(self, items: Sequence[T]) -> None:
-        sent = 0
+        chain, sent = self._chain, 0
         while sent < len(items):
             # One ordinary send does the checks, the waiting and the turn for each slice.
             await self.send(items[sent])
             sent += 1
-            if not self._closed:
-                sent += self._chain.offer_slice(items, sent, _SLICE_LENGTH)
+            if not self._closed and chain.room:
+                fits = int(min(_SLICE_LENGTH, max(0, chain.capacity - len(chain.buffer))))
+                sent += chain.extend(items[sent : sent + fits])
+
+    def _send_ready(self, items: list[Any]) -> None:
+        """Send, and take out of ``items``, those at its front that need no wait."""
+        if not self._closed:
+            del items[: self._chain.extend(items)]
 
     @enable_ki_protection
     def resize(self, capacity: float) -> None:
@@ -181,7 +194,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
             chain.seal()
 
     def _record(self, error: BaseException | None) -> None:
-        if self._chain.failure is None and not self._closed:
+        if self._chain.failure is None and not (self._closed or self._chain.sealed):
             self._chain.failure = error
 
     def statistics(self) -> ChainStatistics:
@@ -190,6 +203,9 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
 
     def _dequeue(self, waiter: Waiter) -> None:
         self._chain.dequeue_sender(waiter)
+
+    def _is_closed(self) -> bool:
+        return self._closed
 
     def _adopt(self) -> None:
         self._check_open()

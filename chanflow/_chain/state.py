@@ -10,11 +10,13 @@ Invariants, whenever control is outside this class:
   while ``quick`` is set, ``room`` is no more than ``peak``.
 
 User code (``on_drop``, the gate's callbacks) runs only when the counts are consistent.
+Other layers call methods and read figures. They assign nothing, and never see the buffer,
+the queues or the shortcuts.
 """
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
@@ -22,21 +24,19 @@ import trio
 from outcome import Error, Value
 from trio.lowlevel import enable_ki_protection
 
+from .._base.calling import call_interruptibly
 from .._base.nothing import NOTHING
 from .._base.raising import raise_first
 from .errors import ChainAborted, SenderFailed
 from .hooks import Gate, Listener, Loan
-from .options import ChainOptions, DropReason
+from .options import ChainSettings, DropReason
 from .overflow import BLOCK, Overflow
 from .statistics import ChainStatistics
 from .waiters import Rota, Waiter
 
 T = TypeVar("T")
 
-
-@trio.lowlevel.disable_ki_protection
-def call_interruptibly(fn: Callable[..., T], *args: object) -> T:
-    return fn(*args)
+_PLENTY = 2**30
 
 
 class Chain(Generic[T]):
@@ -70,11 +70,12 @@ class Chain(Generic[T]):
         "send_loan",
         "senders",
         "sends_queued",
+        "signs_of_life",
         "stall_rota",
         "take_loan",
     )  # fmt: skip
 
-    def __init__(self, options: ChainOptions) -> None:
+    def __init__(self, options: ChainSettings) -> None:
         for redirect in options.redirects:
             redirect.to._adopt()
         self.options = options
@@ -101,6 +102,7 @@ class Chain(Generic[T]):
         self.failure_reported = False
         self.peak: float = 0
         self.delivered = self.dropped = self.rejected = self.redirected = self.sends_queued = 0
+        self.signs_of_life = 0  # of a receiver that is getting ready for more
 
     def __str__(self) -> str:
         name = self.options.name
@@ -190,18 +192,28 @@ class Chain(Generic[T]):
             gate.moved(True)
         return None
 
-    def offer_slice(self, items: Sequence[T], start: int, most: int) -> int:
-        """Buffer a run of ``items`` at once if the shortcut is open. Say how many."""
-        if not self.room:
-            return 0
+    @enable_ki_protection
+    def extend(self, items: Sequence[T]) -> int:
+        """Take the first of ``items``, as many as need no wait and no user code. Say how many."""
         buffer = self.buffer
-        run = items[start : start + int(max(0, min(most, self.capacity - len(buffer))))]
+        if 0 < len(buffer) + len(items) <= self.room:
+            buffer.extend(items)
+            return len(items)
+        if self.refusing or self.send_loan or self.gate or not self.plain:
+            return 0
+        sent = 0
+        while not self.room:  # one at a time, while receivers wait or listen
+            if sent == len(items) or self.offer(items[sent], None) is not None:
+                return sent
+            sent += 1
+        run = items[sent : sent + int(max(0, min(len(items), self.capacity - len(buffer))))]
         buffer.extend(run)
-        self.note_peak()
-        return len(run)
+        if len(buffer) > self.peak:
+            self.peak = len(buffer)
+        return sent + len(run)
 
     def foresee(self, label: Any) -> Overflow | None:
-        """What an unpaced `offer` would return."""
+        """The policy that would stand in a new item's way, leaving pacing aside."""
         if self.receivers or any(listener.wants_item() for listener in self.listeners):
             return None
         return self.obstacle(label)
@@ -209,8 +221,8 @@ class Chain(Generic[T]):
     # Receiving
 
     @enable_ki_protection
-    def take(self) -> T:
-        """Return the next item or NOTHING, or raise the chain's ending."""
+    def take(self, or_end: bool = True) -> T:
+        """Return the next item or NOTHING, or (with ``or_end``) raise the chain's ending."""
         if self.take_loan is not None:
             self.take_loan.recall()
         if self.next_expiry != math.inf:
@@ -226,6 +238,12 @@ class Chain(Generic[T]):
                 if self.room > self.peak:
                     self.room = self.peak
             return item
+        if self.gate is not None:
+            self.gate.ran_dry()
+            if self.senders:
+                self.settle()
+                if self.buffer:
+                    return self.take(or_end)
         while self.senders and not self.capacity:
             waiter = next(iter(self.senders))
             self.dequeue_sender(waiter)
@@ -234,7 +252,7 @@ class Chain(Generic[T]):
             if item is not NOTHING:  # else it only wanted to know of a receiver
                 self.delivered += 1
                 return item
-        if self.sealed:
+        if self.sealed and or_end:
             raise self.ending()
         return NOTHING  # type: ignore[no-any-return]
 
@@ -268,6 +286,13 @@ class Chain(Generic[T]):
         self.listeners[listener] = None
         self.room = 0
         self.open_road = False
+
+    def stop_listening(self, listener: Listener) -> None:
+        self.listeners.pop(listener, None)
+
+    def expect_receiver(self) -> None:
+        """Tell blocked senders that the receiver isn't stuck, though it has yet to take more."""
+        self.signs_of_life += 1
 
     @enable_ki_protection
     def notify_listeners(self) -> None:
@@ -321,6 +346,11 @@ class Chain(Generic[T]):
         waiter.wake(Value(None))
         return sending
 
+    def set_gate(self, gate: Gate | None) -> None:
+        self.close_shortcuts()
+        self.gate = gate
+        self.settle()
+
     def recall_loans(self) -> None:
         if self.send_loan is not None:
             self.send_loan.recall()
@@ -351,10 +381,12 @@ class Chain(Generic[T]):
     # Shutting down
 
     @enable_ki_protection
-    def seal(self) -> None:
-        """The senders are done."""
+    def seal(self, failure: BaseException | None = None) -> None:
+        """Accept nothing more, even from ends that are still open."""
         if self.sealed:
             return
+        if failure is not None:
+            self.failure = failure
         self._refuse_senders()
         self.sealed = True
         while self.receivers:
@@ -406,6 +438,25 @@ class Chain(Generic[T]):
         if self.capacity:
             return min(1.0, self.used / self.capacity)
         return 1.0 if self.senders or self.buffer else 0.0
+
+    @property
+    def held(self) -> int:
+        return len(self.buffer)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether a send has only ever to wait for a place in the buffer."""
+        return self.plain and self.options.overflow is BLOCK and self.capacity > 0 and not self.gate
+
+    @property
+    def easy_room(self) -> int:
+        """How many items `extend` can be counted on to take."""
+        room = self.capacity - len(self.buffer)
+        return 0 if room <= 0 or not self.is_simple else int(room) if room < _PLENTY else _PLENTY
+
+    @property
+    def senders_waiting(self) -> int:
+        return len(self.senders)
 
     @property
     def offered(self) -> int:

@@ -11,33 +11,57 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import trio
 
 from .._base.checks import check_count, check_delay
 from .._base.nothing import NOTHING
+from .._base.turns import require_trio
 from .lending import SideLoan, lend_send_side, lend_take_side
 from .state import Chain
 from .statistics import ChainStatistics
 
-if TYPE_CHECKING:
-    from .receive import ReceiveChain
-    from .send import SendChain
-
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
 T_contra = TypeVar("T_contra", contravariant=True)
-EndType = TypeVar("EndType", "SendChain[Any]", "ReceiveChain[Any]")
+
+
+class _End(Protocol):
+    """What a thread end needs of the end in trio that it stands for."""
+
+    _chain: Chain[Any]
+    _closed: bool
+
+    def clone(self) -> Self: ...
+    def statistics(self) -> ChainStatistics: ...
+    def _leave(self, error: BaseException | None) -> None: ...
+
+
+class _SendEnd(_End, Protocol):
+    async def send(self, value: Any) -> None: ...
+    def send_nowait(self, value: Any) -> None: ...
+    def resize(self, capacity: float) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class _ReceiveEnd(_End, Protocol):
+    async def receive(self) -> Any: ...
+    def receive_nowait(self) -> Any: ...
+    async def receive_many(self, max_items: int) -> list[Any]: ...
+
+
+EndType = TypeVar("EndType", bound=_End)
 
 
 class _ThreadEnd(Generic[EndType]):
     _lend: Callable[[Chain[Any]], SideLoan | None]
 
     def __init__(self, original: EndType) -> None:
+        require_trio()
         self._token = trio.lowlevel.current_trio_token()
         self._trio_thread = threading.get_ident()
-        self._end: EndType = original.clone()
+        self._end = original.clone()
         self._loan: SideLoan | None = None
 
     def __repr__(self) -> str:
@@ -114,7 +138,7 @@ def _started_by_trio() -> bool:
     return True
 
 
-class ThreadSendChain(_ThreadEnd["SendChain[Any]"], Generic[T_contra]):
+class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
     """A send end for plain threads, made by `SendChain.clone_for_thread`.
 
     Its calls raise what a `SendChain`'s do, `trio.TooSlowError` after ``timeout`` seconds,
@@ -149,7 +173,7 @@ class ThreadSendChain(_ThreadEnd["SendChain[Any]"], Generic[T_contra]):
         self._call(self._end.fail, error)
 
 
-class ThreadReceiveChain(_ThreadEnd["ReceiveChain[Any]"], Generic[T_co]):
+class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):
     """A receive end for plain threads, made by `ReceiveChain.clone_for_thread`.
 
     Its calls raise what a `ReceiveChain`'s do, `trio.TooSlowError` after ``timeout``

@@ -6,7 +6,7 @@ out of the queue calls `wake`, exactly once.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import trio
 from outcome import Outcome
@@ -14,14 +14,19 @@ from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from .overflow import BLOCK, Overflow
 
-if TYPE_CHECKING:
-    from .end import End
+
+class Owner(Protocol):
+    """What a waiter needs of the end that it waits through."""
+
+    _waiters: dict[Waiter, None]
+
+    def _dequeue(self, waiter: Waiter) -> None: ...
 
 
 class Waiter:
     __slots__ = ("end", "item", "label", "task")
 
-    def __init__(self, end: End[Any], item: Any = None, label: Any = None) -> None:
+    def __init__(self, end: Owner, item: Any = None, label: Any = None) -> None:
         self.task = current_task()
         self.end = end
         self.item = item
@@ -49,7 +54,7 @@ class RestlessWaiter(Waiter):
 
     __slots__ = ("_asleep", "outcome", "policy", "stalled")
 
-    def __init__(self, end: End[Any], item: Any, label: Any, policy: Overflow = BLOCK) -> None:
+    def __init__(self, end: Owner, item: Any, label: Any, policy: Overflow = BLOCK) -> None:
         super().__init__(end, item, label)
         self.policy = policy
         self.outcome: Outcome[Any] | None = None

@@ -1,20 +1,22 @@
 """A pool that calls a handler on a chain's items."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from inspect import isawaitable
+from collections.abc import Callable
 from types import CoroutineType
 from typing import Any
 
 import trio
-from trio.lowlevel import checkpoint_if_cancelled
+from trio.lowlevel import checkpoint_if_cancelled, disable_ki_protection
 
+from .._base.calling import is_awaitable
 from .._base.checks import check_count
+from .._base.contexts import open_bare_nursery
+from .._base.mistakes import SyncFunctionError, check_ran
 from .._base.nothing import NOTHING
-from .._base.raising import open_bare_nursery, raise_as_is
+from .._base.raising import add_note
+from .._base.supervisor import Supervisor
 from .._chain.receive import ReceiveChain
-from .._workers.calls import CallOptions, not_an_ending, open_caller, with_leading
-from .._workers.functions import SyncFunctionError
+from .._workers.calls import Caller, CallOptions
+from .._workers.functions import not_an_ending
 from .._workers.pool import PoolStatistics, Seat
 from .._workers.tasks import Handler, TaskPool
 from .auto import Auto, bounds_of
@@ -28,13 +30,13 @@ class ChainPool(TaskPool):
         rx: ReceiveChain[Any],
         handler: Callable[..., object],
         options: CallOptions,
+        supervisor: Supervisor,
         batch: int | None,
         must_await: bool,
     ) -> None:
-        super().__init__(name, self._next_item)
+        super().__init__(name, self._next_item, handler, options, supervisor)
         self._rx = rx
-        self._handler = handler
-        self._options = options
+        self._supervisor = supervisor
         self._batch = batch
         self._must_await = must_await
         self._ending: Exception | None = None
@@ -46,41 +48,53 @@ class ChainPool(TaskPool):
             item = self._rx._poll()
         except Exception as ending:
             self._ending = ending
+            if self.resources is not None and not isinstance(ending, trio.EndOfChannel):
+                self.resources.fail(ending)
             self.close()
             return NOTHING
         if item is NOTHING:
             self._rx._chain.listen(self)
         return item
 
-    @asynccontextmanager
-    async def open_worker(self, seat: Seat) -> AsyncIterator[Handler]:
+    def make_handler(self, seat: Seat, caller: Caller) -> Handler:
+        @disable_ki_protection
         async def handle(item: Any) -> None:
             while item is not NOTHING:
                 items = [item]
-                if self._batch is not None:
-                    self._rx._chain.take_more(items, self._batch - 1)
-                    item = items
-                count = len(items)
                 try:
+                    if self._batch is not None:
+                        self._rx._chain.take_more(items, self._batch - 1)
+                        item = items
+                    count = len(items)
                     result = caller.call(item)
-                    if type(result) is CoroutineType or isawaitable(result):
+                    if type(result) is CoroutineType or is_awaitable(result):
                         await result
-                    elif self._must_await:
-                        raise SyncFunctionError(self.name)
+                    else:
+                        check_ran(result)
+                        if self._must_await:
+                            raise SyncFunctionError(self.name)
                 except Exception as error:
-                    failure = not_an_ending(error)
-                    failure.add_note(f"in a worker of {self.name!r}")
-                    raise_as_is(failure)
+                    self.on_crash(error)
+                    return
                 if not self.finish(seat, count):
                     return
                 await checkpoint_if_cancelled()
                 item = self._next_item()
 
-        def bind(leading: tuple[Any, ...]) -> Callable[..., Any]:
-            return with_leading(self._handler, leading)
+        return handle
 
-        async with open_caller(bind, self._options, self, seat) as caller:
-            yield handle
+    def on_crash(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            error = not_an_ending(error)
+            add_note(error, f"in a worker of {self.name!r}")
+            self._supervisor.fail(error)
+        else:
+            self.abort(error)
+
+    def abort(self, error: BaseException | None) -> None:
+        if self.resources is not None:
+            self.resources.fail(error)
+        self.cancel()
 
     async def run(self) -> None:
         with self._rx:
@@ -89,11 +103,12 @@ class ChainPool(TaskPool):
                     self.start(nursery)
             finally:
                 self._closed = True
-                self._rx._chain.listeners.pop(self, None)
-            if not isinstance(self._ending, trio.EndOfChannel):
+                self._rx._chain.stop_listening(self)
+            if not (self._cancelled or isinstance(self._ending, trio.EndOfChannel)):
                 assert self._ending is not None
                 await trio.lowlevel.checkpoint()  # let a crash that caused it surface alone
-                raise self._ending
+                if not self._cancelled:
+                    self._supervisor.fail(self._ending)
 
 
 class WorkerPool:

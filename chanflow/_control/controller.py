@@ -1,78 +1,83 @@
-"""The controller: it owns the tasks that scale pools and pace chains."""
+"""The controller: pools and pacing for the user's own chains."""
 
-import math
-from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from operator import attrgetter
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
 
 from .._base.checks import (
-    check_callable,
+    check_callback,
     check_count,
     check_name,
+    check_no_yield,
     check_optional,
     check_period,
-    check_sync_callable,
     check_type,
 )
-from .._base.raising import open_bare_nursery
+from .._base.contexts import async_context, open_bare_nursery
+from .._base.mistakes import SyncFunctionError
+from .._base.raising import is_cancellation
+from .._base.supervisor import Supervisor
 from .._chain.receive import ReceiveChain
 from .._chain.send import SendChain
 from .._chain.state import Chain
-from .._workers.calls import CallOptions, ResourceFactory
-from .._workers.functions import SyncFunctionError, kind_of, name_of
-from .._workers.pool import Pool
+from .._workers.calls import CallOptions
+from .._workers.functions import kind_of, name_of
+from .._workers.resources import Resource
 from .auto import Auto, bounds_of, check_workers
 from .consumers import ChainPool, WorkerPool
 from .decisions import Decision, DecisionLog
-from .gate import PacingGate, check_pacing
+from .gate import check_pacing
 from .policies.pacing import Watermarks
 from .policies.protocols import PacingPolicy
-from .policies.step import StepScaling
-from .scaling import Load, Scaling
+from .scaling import Load
+from .steering import INTERVAL, Steering, check_can_grow
 
 T = TypeVar("T")
 
-INTERVAL = 0.1
-_SUBJECTS_KEPT = 1000
 
+class _Block(Supervisor):
+    """A failure in any pool, or in the body, ends them all."""
 
-def check_can_grow(scaling: object, pacing: object, capacity: float) -> None:
-    """Refuse a `StepScaling` whose mark the fill can't reach."""
-    if not isinstance(scaling, StepScaling):
-        return
-    if capacity == math.inf:
-        raise ValueError(
-            "StepScaling follows the fill level, which is always 0 on an unbounded chain; "
-            "give the chain a capacity, or use Adaptive()"
-        )
-    if isinstance(pacing, Watermarks) and scaling.grow_above >= pacing.pause:
-        raise ValueError(
-            f"StepScaling.grow_above must be below the chain's pause mark ({pacing.pause}), "
-            f"got {scaling.grow_above}; producers would pause before the pool grows"
-        )
+    def __init__(self) -> None:
+        super().__init__()
+        self.body = trio.CancelScope()
+        self.pools: set[ChainPool] = set()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.body.cancel_called or self.nursery.cancel_scope.cancel_called
+
+    def fail(self, error: BaseException) -> None:
+        super().fail(error)
+        self._abort(error)
+
+    def on_leaving(self, error: BaseException | None) -> None:
+        if error is not None:
+            self._abort(None if is_cancellation(error) else error)
+
+    def on_cancelled(self) -> None:
+        self._abort(None)
+
+    def _abort(self, error: BaseException | None) -> None:
+        self.body.cancel()
+        while self.pools:
+            self.pools.pop().abort(error)
 
 
 class Controller:
     """Sizes worker pools and paces producers. Made by `open_controller`."""
 
-    def __init__(self, nursery: trio.Nursery, interval: float = INTERVAL) -> None:
-        self._nursery = nursery
-        self._interval = interval
-        self._logs: deque[DecisionLog] = deque(maxlen=_SUBJECTS_KEPT)
+    def __init__(self, block: _Block, interval: float) -> None:
+        self._block = block
+        self._steering = Steering(interval)
         self._scaled: dict[Chain[Any], object] = {}  # the scaling policy on each chain
-        self._running_pools = 0
-        self._leaving = False
-        self._closed = False
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
         """The latest 100 decisions on each of the latest 1,000 pools and chains, oldest first."""
-        recent = (decision for log in self._logs for decision in log.recent)
-        return tuple(sorted(recent, key=attrgetter("time")))
+        return self._steering.decisions
 
     def scale(
         self,
@@ -82,7 +87,7 @@ class Controller:
         batch: int | None = None,
         *,
         name: str | None = None,
-        resource: ResourceFactory | None = None,
+        resource: Resource[Any] | None = None,
     ) -> WorkerPool:
         """Start a pool that awaits ``handler(item)`` for each item of ``rx``, which it owns.
 
@@ -101,7 +106,7 @@ class Controller:
         self._check_open()
         check_type("rx", rx, ReceiveChain, "a ReceiveChain", "make one with open_chain()")
         rx._check_open()
-        check_callable("handler", handler)
+        check_no_yield("handler", handler)
         check_workers(workers)
         check_optional(check_count, batch=batch)
         check_optional(check_name, name=name)
@@ -115,11 +120,12 @@ class Controller:
         if isinstance(workers, Auto):
             check_can_grow(workers.policy, getattr(chain.gate, "policy", None), chain.capacity)
             self._scaled[chain] = workers.policy
-        pool = ChainPool(name, rx, handler, options, batch, must_await=maximum > 1)
+        pool = ChainPool(name, rx, handler, options, self._block, batch, must_await=maximum > 1)
         pool.resize(minimum)
-        log = self._new_log(name)
-        self._running_pools += 1
-        self._nursery.start_soon(self._run_pool, pool, workers, log, name=f"chanflow pool {name}")
+        log = self._steering.new_log(name)
+        self._block.pools.add(pool)
+        run_pool = partial(self._run_pool, pool, chain, workers, log)
+        self._block.start(run_pool, f"chanflow pool {name}")
         return WorkerPool(pool, workers, log)
 
     def pace(
@@ -141,55 +147,33 @@ class Controller:
         """
         self._check_open()
         check_type("tx", tx, SendChain, "a SendChain", "make one with open_chain()")
-        check_optional(check_sync_callable, on_pause=on_pause, on_resume=on_resume)
+        check_optional(check_callback, on_pause=on_pause, on_resume=on_resume)
         chain = tx._chain
         check_pacing(chain, chain.capacity, policy)
         check_can_grow(self._scaled.get(chain), policy, chain.capacity)
         if chain.gate is not None:
             raise ValueError(f"{chain} is already paced, and can have only one policy")
-        name = chain.options.name or "chain"
-        gate = PacingGate(chain, policy, on_pause, on_resume, self._new_log(name))
-        self._nursery.start_soon(gate.run, name=f"chanflow pacer of {name}")
+        self._steering.pace(self._block.nursery, chain, policy, on_pause, on_resume)
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._block.has_ended:
             raise trio.ClosedResourceError("the controller's block has ended")
 
-    def _new_log(self, subject: str) -> DecisionLog:
-        self._logs.append(log := DecisionLog(subject))
-        return log
-
-    def _start_steering(
-        self,
-        nursery: trio.Nursery,
-        pool: Pool,
-        auto: Auto,
-        load: Callable[[], Load],
-        log: DecisionLog | None = None,
-    ) -> trio.CancelScope:
-        """Apply ``auto`` to ``pool`` until the returned scope is cancelled."""
-        scaling = Scaling(pool, auto, load, log or self._new_log(pool.name))
-        nursery.start_soon(scaling.run, self._interval, name=f"chanflow scaler of {pool.name}")
-        return scaling.scope
-
-    async def _run_pool(self, pool: ChainPool, workers: int | Auto, log: DecisionLog) -> None:
-        chain = pool._rx._chain
+    async def _run_pool(
+        self, pool: ChainPool, chain: Chain[Any], workers: int | Auto, log: DecisionLog
+    ) -> None:
         async with open_bare_nursery() as nursery:
             if isinstance(workers, Auto):
-                self._start_steering(nursery, pool, workers, lambda: Load.of(chain), log)
-            await pool.run()
+                self._steering.scale(nursery, pool, workers, lambda: Load.of(chain), log)
+            try:
+                await pool.run()
+            finally:
+                self._block.pools.discard(pool)
             nursery.cancel_scope.cancel()
         self._scaled.pop(chain, None)
-        self._running_pools -= 1
-        self._finish_if_drained()
-
-    def _finish_if_drained(self) -> None:
-        if self._leaving and not self._running_pools:
-            self._closed = True
-            self._nursery.cancel_scope.cancel()
 
 
-@asynccontextmanager
+@async_context
 async def open_controller(interval: float = INTERVAL) -> AsyncIterator[Controller]:
     """Open a `Controller`. The block ends once all of its pools have drained their chains.
 
@@ -197,12 +181,6 @@ async def open_controller(interval: float = INTERVAL) -> AsyncIterator[Controlle
         interval: Seconds between samples of each pool.
     """
     check_period("interval", interval)
-    async with open_bare_nursery() as nursery:
-        controller = Controller(nursery, interval)
-        try:
-            yield controller
-        except BaseException:
-            controller._closed = True
-            raise
-        controller._leaving = True
-        controller._finish_if_drained()
+    async with _Block() as block:
+        with block.body:
+            yield Controller(block, interval)

@@ -6,9 +6,10 @@ from typing import Any
 
 import trio
 
+from .._base.calling import call_interruptibly
 from .._base.checks import check_type
 from .._chain.send import check_paceable
-from .._chain.state import Chain, call_interruptibly
+from .._chain.state import Chain
 from .decisions import DecisionLog
 from .policies.protocols import PacingPolicy, PacingSample
 
@@ -44,9 +45,10 @@ class PacingGate:
         self._paused = False  # a hold with no end; brief ones aren't worth a decision
         self._alarm = trio.CancelScope()
         self._error: Exception | None = None
-        chain.close_shortcuts()
-        chain.gate = self
-        self.moved(False)
+        chain.set_gate(self)
+
+    def ran_dry(self) -> None:
+        pass
 
     def moved(self, sent: bool) -> None:
         if self._error is not None:
@@ -85,8 +87,7 @@ class PacingGate:
                 self._alarm = trio.CancelScope()
                 self._chain.settle()
         finally:
-            self._chain.gate = None
-            self._chain.settle()
+            self._chain.set_gate(None)
             self._set_open(True)
             if self._error is not None:
                 raise self._error

@@ -31,8 +31,8 @@ class Load:
         refused = chain.dropped + chain.rejected + chain.redirected
         return cls(
             chain.fill,
-            len(chain.buffer),
-            len(chain.senders),
+            chain.held,
+            chain.senders_waiting,
             chain.offered,
             refused,
             chain.sends_queued,

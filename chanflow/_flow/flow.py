@@ -2,52 +2,52 @@
 
 import signal
 from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from .._base.checks import (
-    check_callable,
     check_count,
     check_name,
+    check_no_yield,
     check_optional,
     check_period,
     check_sync_callable,
     check_type,
 )
-from .._chain.options import ChainOptions
+from .._base.contexts import exit_context
+from .._chain.options import ChainOptions, ChainSettings
 from .._chain.overflow import BLOCK, Overflow
 from .._chain.receive import ReceiveChain
 from .._chain.send import SendChain
 from .._control.auto import Auto
-from .._control.controller import check_can_grow
 from .._control.gate import check_pacing
 from .._control.policies.protocols import PacingPolicy
+from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
-from .lifetime import open_run
+from .._workers.resources import Resource
+from .engine.lifetime import Execution
+from .engine.outlets import ChannelOutlet, Outlet, discarding
+from .operators.base import Operator
+from .operators.batch import Batch
+from .operators.expand import Expand
+from .operators.filter import Filter
+from .operators.flat_map import FlatMap
+from .operators.for_each import ForEach
+from .operators.map import Map
+from .operators.take import Take
 from .plan import Plan
-from .run import Run
-from .stages import (
-    BatchStage,
-    BufferStage,
-    CallStage,
-    Stage,
-    StageOptions,
-    TakeStage,
-    ThroughStage,
-    Verb,
-)
+from .run import Run, open_run
+from .stages import BufferStage, OperatorStage, Stage, StageOptions, ThroughStage
 from .statistics import RunStatistics
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 R = TypeVar("R")
 
-Resource: TypeAlias = Callable[[], AbstractAsyncContextManager[R]]
-Many: TypeAlias = Iterable[U] | AsyncIterable[U]
-
-_ALL = 2**62
+_Many: TypeAlias = Iterable[U] | AsyncIterable[U]
 
 
 class Flow(Generic[T]):
@@ -68,13 +68,16 @@ class Flow(Generic[T]):
     def _then(self, stage: Stage) -> "Flow[Any]":
         return Flow(self._plan.then(stage))
 
+    def _then_operator(self, operator: Operator) -> "Flow[Any]":
+        return self._then(OperatorStage(operator, operator.verb))
+
     def _then_call(
-        self, verb: Verb, fn: Callable[..., Any], options: dict[str, Any], **extra: Any
+        self, operator: Operator, fn: Callable[..., Any], options: dict[str, Any]
     ) -> "Flow[Any]":
-        stage = CallStage.checked(verb, fn, options, **extra)
-        before = self._plan.stages[-1] if self._plan.stages else None
-        if isinstance(before, BufferStage) and isinstance(stage.workers, Auto):
-            check_can_grow(stage.workers.policy, before.pace, before.options.capacity)
+        stage = OperatorStage.checked(operator, fn, options)
+        workers, stages = stage.options.workers, self._plan.stages
+        if isinstance(workers, Auto) and stages and isinstance(before := stages[-1], BufferStage):
+            check_can_grow(workers.policy, before.pace, before.settings.capacity)
         return self._then(stage)
 
     @overload
@@ -97,7 +100,7 @@ class Flow(Generic[T]):
     ) -> "Flow[U]": ...
     def map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
         """Replace each item with ``fn(item)``."""
-        return self._then_call(Verb.MAP, fn, options)
+        return self._then_call(Map(), fn, options)
 
     @overload
     def filter(
@@ -113,20 +116,23 @@ class Flow(Generic[T]):
     ) -> "Flow[T]": ...
     def filter(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
         """Keep the items for which ``fn(item)`` is true."""
-        return self._then_call(Verb.FILTER, fn, options)
+        check_no_yield("filter's function", fn)
+        return self._then_call(Filter(), fn, options)
 
     @overload
     def flat_map(
-        self, fn: Callable[[T], Awaitable[Many[U]]], **options: Unpack[StageOptions[T]]
+        self,
+        fn: Callable[[T], Awaitable[_Many[U]]],
+        **options: Unpack[StageOptions[T]],
     ) -> "Flow[U]": ...
     @overload
     def flat_map(
-        self, fn: Callable[[T], Many[U]], **options: Unpack[StageOptions[T]]
+        self, fn: Callable[[T], _Many[U]], **options: Unpack[StageOptions[T]]
     ) -> "Flow[U]": ...
     @overload
     def flat_map(
         self,
-        fn: Callable[[R, T], Awaitable[Many[U]]],
+        fn: Callable[[R, T], Awaitable[_Many[U]]],
         *,
         resource: Resource[R],
         **options: Unpack[StageOptions[T]],
@@ -134,7 +140,7 @@ class Flow(Generic[T]):
     @overload
     def flat_map(
         self,
-        fn: Callable[[R, T], Many[U]],
+        fn: Callable[[R, T], _Many[U]],
         *,
         resource: Resource[R],
         **options: Unpack[StageOptions[T]],
@@ -145,7 +151,7 @@ class Flow(Generic[T]):
         Under ``retry`` or ``timeout``, or in another process, each call's results are
         gathered before any is passed on.
         """
-        return self._then_call(Verb.FLAT_MAP, fn, options)
+        return self._then_call(FlatMap(), fn, options)
 
     @overload
     def expand(
@@ -205,9 +211,10 @@ class Flow(Generic[T]):
             **options: See `StageOptions`.
         """
         check_count("max_pending", max_pending)
+        check_optional(check_sync_callable, unique=unique)
         if options.setdefault("ordered", False):
             raise ValueError("expand's results have no input order to keep; drop ordered=True")
-        return self._then_call(Verb.EXPAND, fn, options, unique=unique, max_pending=max_pending)
+        return self._then_call(Expand(unique, max_pending), fn, options)
 
     def batch(
         self, size: int, *, within: float | None = None, weigh: Callable[[T], float] | None = None
@@ -222,12 +229,12 @@ class Flow(Generic[T]):
         check_count("size", size)
         check_optional(check_period, within=within)
         check_optional(check_sync_callable, weigh=weigh)
-        return self._then(BatchStage(size, within, weigh))
+        return self._then_operator(Batch(size, within, weigh))
 
     def take(self, n: int) -> "Flow[T]":
         """Pass on the first ``n`` items, then cancel the work upstream."""
         check_count("n", n, 0)
-        return self._then(TakeStage(n))
+        return self._then_operator(Take(n))
 
     def buffer(
         self,
@@ -235,7 +242,7 @@ class Flow(Generic[T]):
         overflow: Overflow = BLOCK,
         *,
         pace: PacingPolicy | None = None,
-        **chain_options: Any,
+        **chain_options: Unpack[ChainOptions[T]],
     ) -> "Flow[T]":
         """Make the link at this point a chain of your own design.
 
@@ -245,10 +252,10 @@ class Flow(Generic[T]):
             pace: Slows the stages before it, from its fill level.
             **chain_options: The other options of `open_chain`.
         """
-        options = ChainOptions(capacity, overflow, **chain_options)
+        settings = ChainSettings.given_to("buffer", capacity, overflow, chain_options)
         if pace is not None:
             check_pacing("the buffer", capacity, pace)
-        return self._then(BufferStage(options, pace))
+        return self._then(BufferStage(settings, pace))
 
     def through(
         self,
@@ -257,7 +264,7 @@ class Flow(Generic[T]):
         name: str | None = None,
     ) -> "Flow[U]":
         """Run ``await fn(rx, tx)`` as a stage, which ends when it returns."""
-        check_callable("through's function", fn)
+        check_no_yield("through's function", fn)
         check_optional(check_name, name=name)
         if kind_of(fn) == "sync":
             raise TypeError(f"through needs an async def fn(rx, tx), and {name_of(fn)!r} is sync")
@@ -278,14 +285,22 @@ class Flow(Generic[T]):
         signals = [drain_on] if isinstance(drain_on, int) else drain_on
         return open_run(self._plan, [signal.Signals(each) for each in signals])
 
+    async def run(
+        self, *, drain_on: Iterable[signal.Signals | int] | signal.Signals = ()
+    ) -> RunStatistics:
+        """Run the flow for what its stages do, discard its results, and return its statistics.
+
+        Args:
+            drain_on: As for `open`.
+        """
+        async with self.open(drain_on=drain_on) as run:
+            await run.wait()
+        return run.statistics()
+
     async def collect(self) -> list[T]:
         """Run the flow, and return its results."""
-        stages = self._plan.stages
-        ends_in_buffer = bool(stages) and isinstance(stages[-1], BufferStage)
         results: list[T] = []
-        async with open_run(self._plan, to_the_end=not ends_in_buffer) as run:
-            while chunk := await _next_chunk(run, _ALL):
-                results += chunk
+        await Execution(self._plan, Outlet(results), timed=False).run_to_the_end()
         return results
 
     @overload
@@ -301,30 +316,31 @@ class Flow(Generic[T]):
         **options: Unpack[StageOptions[T]],
     ) -> RunStatistics: ...
     async def for_each(self, fn: Callable[..., Any], **options: Any) -> RunStatistics:
-        """Run the flow, call ``fn(item)`` on each result, and return the run's statistics."""
-        plan = self._then_call(Verb.FOR_EACH, fn, options)._plan
-        async with open_run(plan, to_the_end=True) as run:
-            await _next_chunk(run, 1)  # there are no results, only the ending
-        return run.statistics()
+        """Run the flow, call ``fn(item)`` on each result, and return the run's statistics.
 
+        There are no results to keep in order, so by default a slow item holds no other up.
+        """
+        check_no_yield("for_each's function", fn)
+        if options:
+            options.setdefault("ordered", False)
+        plan = self._then_call(ForEach(), fn, options)._plan
+        return (await Execution(plan, discarding()).run_to_the_end()).statistics()
+
+    @enable_ki_protection
     async def into(self, tx: trio.abc.SendChannel[T]) -> RunStatistics:
         """Run the flow, send its results on ``tx``, and return the run's statistics.
 
         This closes ``tx``, or fails it if the run fails. To keep it open, pass a clone.
         """
         check_type("tx", tx, trio.abc.SendChannel, "a send channel")
-        async with tx, self.open() as run:
-            while chunk := await _next_chunk(run, self._plan.capacity):
-                if isinstance(tx, SendChain):
-                    await tx.send_many(chunk)
-                else:
-                    for item in chunk:
-                        await tx.send(item)
-        return run.statistics()
-
-
-async def _next_chunk(run: Run[U], most: int) -> list[U]:
-    try:
-        return await run.receive_many(most)
-    except trio.EndOfChannel:
-        return []
+        outlet = ChannelOutlet(tx)
+        await tx.__aenter__()
+        try:
+            execution = await Execution(self._plan, outlet).run_to_the_end()
+        except BaseException as error:
+            # A receiver that sees the channel close may cancel us, which must not hide the error.
+            with suppress(trio.Cancelled):
+                await exit_context(tx, error)
+            raise
+        await exit_context(tx, None)
+        return execution.statistics()

@@ -1,37 +1,26 @@
 """A whole flow, as data."""
 
 from collections.abc import Iterator
-
-import attrs
+from typing import NamedTuple
 
 from .sources.base import Source
 from .stages import Stage
 
 
-@attrs.frozen
-class Merge:
-    inputs: tuple["Plan", ...]
-    budget: int
-
-    def __str__(self) -> str:
-        return f"merge({', '.join(map(str, self.inputs))})"
-
-
-@attrs.frozen
-class Plan:
-    origin: Source | Merge
+class Plan(NamedTuple):
+    source: Source
     capacity: int
+    inputs: tuple["Plan", ...] = ()  # the flows that the source reads, as `merge` does
     stages: tuple[Stage, ...] = ()
 
     def then(self, stage: Stage) -> "Plan":
-        return Plan(self.origin, self.capacity, (*self.stages, stage))
+        return Plan(self.source, self.capacity, self.inputs, (*self.stages, stage))
 
-    def sources(self) -> Iterator[Source]:
-        if isinstance(self.origin, Merge):
-            for plan in self.origin.inputs:
-                yield from plan.sources()
-        else:
-            yield self.origin
+    def walk(self) -> Iterator["Plan"]:
+        for plan in self.inputs:
+            yield from plan.walk()
+        yield self
 
     def __str__(self) -> str:
-        return " -> ".join(map(str, (self.origin, *self.stages)))
+        inputs = f"({', '.join(map(str, self.inputs))})" if self.inputs else ""
+        return " -> ".join([f"{self.source}{inputs}", *map(str, self.stages)])

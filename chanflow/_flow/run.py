@@ -1,113 +1,108 @@
 """A running flow, as its consumer sees it."""
 
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
+from .._base.contexts import async_context
+from .._base.signals import Draining
 from .._chain.errors import SenderFailed
-from .._chain.receive import Receiver
 from .._control.decisions import Decision
-from .segments.base import Segment
-from .statistics import Outcome, Progress, RunStatistics
-from .wiring import Wiring
+from .engine.lifetime import Execution
+from .engine.links import Link, LinkEnd
+from .plan import Plan
+from .statistics import Outcome, RunStatistics
 
 T = TypeVar("T", covariant=True)
 
 
-class Run(Receiver[T]):
+class Run(LinkEnd[T]):
     """A receive channel of a flow's results, made by `Flow.open`.
 
     Where a chain would raise `SenderFailed`, a run raises the failure itself.
     """
 
-    __slots__ = ("_began", "_ended", "_last", "_outcome", "_shared", "_stopped", "_wiring")
+    __slots__ = ("_execution",)
 
-    def __init__(self, wiring: Wiring, last: Segment) -> None:
-        super().__init__(last.outlet._chain)
-        self._wiring = wiring
-        self._last = last
-        self._shared = last.shared
-        self._outcome: Outcome = "running"
-        self._stopped = False
-        self._began = last.now()
-        self._ended: float | None = None
+    def __init__(self, execution: Execution) -> None:
+        assert isinstance(execution.outlet, Link)
+        super().__init__(execution.outlet)
+        self._execution = execution
+        self._yield_every *= 2  # its link may hold that much more, and is refilled in one pass
 
     def __repr__(self) -> str:
-        return (
-            f"<Run of {' -> '.join(meter.name for meter in self._wiring.meters)}: {self.outcome}>"
-        )
+        names = " -> ".join(stage.name for stage in self.statistics().stages)
+        return f"<Run of {names}: {self.outcome}>"
 
     @property
     def outcome(self) -> Outcome:
         """One of "running", "exhausted", "stopped", "cancelled" and "failed"."""
-        return self._outcome
+        return self._execution.outcome
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
         """What the controller has lately done for ``workers=Auto(...)`` and ``pace=``."""
-        return self._shared.controller.decisions
+        return self._execution.steering.decisions
 
+    def statistics(self) -> RunStatistics:
+        """Describe the run and each stage. This also works after the block has ended."""
+        return self._execution.statistics()
+
+    async def wait(self) -> RunStatistics:
+        """Discard the remaining results, and return the statistics once all work has ended.
+
+        Raises:
+            Exception: The run's failure, as `receive` would raise it.
+        """
+        with suppress(trio.EndOfChannel):
+            while True:
+                await self.receive_many(sys.maxsize)
+        await self._execution.join()
+        return self.statistics()
+
+    @enable_ki_protection
     def stop(self) -> None:
         """Stop reading the source. All that was read is finished, and then the run ends."""
-        if not self._chain.sealed:
-            self._stopped = True
-            for segment in self._wiring.segments:
-                segment.stop()
+        self._execution.stop()
 
     def close(self) -> None:
         """Cancel the work, as leaving the block does."""
-        chain = self._chain
-        complete = chain.sealed and not chain.buffer and chain.failure is None
-        self._conclude(self._clean_outcome() if complete else "cancelled")
-        self._last.cancel()
-        super().close()
+        self._leave(None)
 
-    def _clean_outcome(self) -> Outcome:
-        return "stopped" if self._stopped else "exhausted"
+    @enable_ki_protection
+    def _leave(self, error: BaseException | None) -> None:
+        link, execution = self._link, self._execution
+        has_read_all = not link.chain.held
+        if has_read_all and link.closed and link.failure is None:
+            execution.finish()
+        execution.leave(error, has_read_all=has_read_all)
+        link.leave(self, execution)
 
-    def _conclude(self, outcome: Outcome) -> None:
-        if self._outcome == "running":
-            self._outcome = outcome
+    def _wind_down(self) -> None:
+        self.stop()
 
     def _explain(self, error: Exception) -> BaseException:
         if isinstance(error, trio.EndOfChannel):
-            self._conclude(self._clean_outcome())
+            self._execution.finish()
             return error
         if self._closed:
             return error
         cause = error.__cause__
-        failure = (
-            cause if isinstance(error, SenderFailed) and isinstance(cause, Exception) else error
-        )
-        self._conclude("failed")
-        self._shared.failures.hand_over(failure)
-        return failure
+        is_failure = isinstance(error, SenderFailed) and isinstance(cause, Exception)
+        return self._execution.hand_over(cause if is_failure and cause is not None else error)
 
-    def statistics(self) -> RunStatistics:
-        """Describe the run and each stage. This also works after the block has ended."""
-        wiring = self._wiring
-        for refresh in wiring.refreshers:
-            refresh()
-        over = self._ended is not None
-        stages = tuple(meter.statistics(over) for meter in wiring.meters)
-        pressures: list[tuple[float, Any]] = [
-            (max(meter.busy, meter.pressure), meter.name) for meter in wiring.meters
-        ]
-        pressures.append((self._last.blocked.seconds, "consumer"))
-        pressure, bottleneck = max(pressures, key=lambda pair: pair[0])
-        return RunStatistics(
-            stages=stages,
-            lost=sum(stage.dropped + stage.failed + stage.abandoned for stage in stages),
-            bottleneck=bottleneck if pressure else None,
-            outcome=self._outcome,
-            elapsed=(self._last.now() if self._ended is None else self._ended) - self._began,
-            progress=self._progress(),
-        )
 
-    def _progress(self) -> Progress | None:
-        parts = [segment.progress() for segment in self._wiring.source_segments]
-        known = [part for part in parts if part is not None]
-        if len(known) < len(parts) or len({part.unit for part in known}) > 1:
-            return None
-        done, total = sum(part.done for part in known), sum(part.total for part in known)
-        return Progress(done, total, known[0].unit)
+@async_context
+async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any]]:
+    with Draining(drain_on) as draining:
+        execution = Execution(plan)
+        run = Run[Any](execution)
+        async with execution:
+            if drain_on:
+                execution.nursery.start_soon(draining.watch, run.stop, name="chanflow signals")
+            with run:
+                yield run

@@ -1,8 +1,8 @@
 """The stages of a flow, as checked, immutable descriptions."""
 
-import enum
+import math
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, Generic, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import attrs
 
@@ -10,17 +10,22 @@ from .._base.checks import (
     check_callable,
     check_count,
     check_name,
+    check_no_yield,
+    check_option_names,
     check_optional,
     check_sync_callable,
     check_type,
 )
-from .._chain.options import ChainOptions
+from .._base.mistakes import SyncFunctionError
+from .._chain.options import ChainSettings
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.policies.protocols import PacingPolicy
 from .._workers.calls import CallOptions, RunIn
-from .._workers.functions import SyncFunctionError, kind_of, name_of
+from .._workers.functions import kind_of, name_of
 from .._workers.rate import Rate
 from .._workers.retry import Retry
+from .operators.base import Operator
+from .operators.expand import Expand
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -49,10 +54,10 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
 
     Attributes:
         workers: How many calls run at once: a number (1), or `Auto`.
-        ordered: Whether results keep the order of the input (True).
+        ordered: Whether results keep the order of the input: True, except for ``for_each``.
         window: The most items that are started and not yet passed on. By default, the larger
             of the flow's capacity and four times the workers; under `Auto`, eight times the
-            current workers, up to four times the maximum.
+            current workers, up to four times the maximum. Past a ``batch``, half of each.
         on_error: Called with a `Failure`, and then the flow goes on. By default the run fails.
         name: For statistics and errors. By default, the function's name.
         key: Items with equal keys run one at a time, in order.
@@ -74,102 +79,108 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
     rate: Rate | None
 
 
-class Verb(enum.Enum):
-    MAP = "map"
-    FILTER = "filter"
-    FLAT_MAP = "flat_map"
-    FOR_EACH = "for_each"
-    EXPAND = "expand"
-    TAKE = "take"
-
-
-_NO_CALL_OPTIONS = CallOptions()
-_CALL_OPTION_NAMES = attrs.fields_dict(CallOptions).keys()
-_OPTION_NAMES = {*StageOptions.__annotations__, "resource"}
-
-
 @attrs.frozen
-class CallStage:
-    verb: Verb
-    fn: Callable[..., Any]
-    name: str
-    call: CallOptions = _NO_CALL_OPTIONS
+class Calling:
+    """A stage's `StageOptions`, checked."""
+
+    call: CallOptions = attrs.Factory(CallOptions)
     workers: int | Auto = 1
     ordered: bool = True
     window: int | None = None
     on_error: Callable[[Failure], object] | None = None
     key: Callable[[Any], Hashable] | None = None
-    unique: Callable[[Any], Hashable] | None = None
-    max_pending: int = 0
 
-    @classmethod
-    def checked(
-        cls, verb: Verb, fn: Callable[..., Any], options: dict[str, Any], **extra: Any
-    ) -> "CallStage":
-        check_callable(f"{verb.value}'s function", fn)
-        if not options and not extra:
-            return cls(verb, fn, name_of(fn))
-        if unknown := options.keys() - _OPTION_NAMES:
-            known = ", ".join(sorted(_OPTION_NAMES))
-            raise TypeError(f"{verb.value}() has no option {min(unknown)!r}; it takes {known}")
-        call = CallOptions(**{key: options.pop(key) for key in options.keys() & _CALL_OPTION_NAMES})
-        call.check(fn)
-        name = options.pop("name", None)
-        stage = cls(verb, fn, name_of(fn) if name is None else name, call, **options, **extra)
-        check_name("name", stage.name)
-        check_workers(stage.workers)
-        check_type("ordered", stage.ordered, bool, "True or False")
-        check_optional(check_count, window=stage.window)
-        check_optional(check_callable, on_error=stage.on_error)
-        check_optional(check_sync_callable, key=stage.key, unique=stage.unique)
-        if stage.must_await and kind_of(fn) == "sync":
-            raise SyncFunctionError(stage.name)
-        return stage
+    def __attrs_post_init__(self) -> None:
+        check_workers(self.workers)
+        check_type("ordered", self.ordered, bool, "True or False")
+        check_optional(check_count, window=self.window)
+        check_optional(check_no_yield, on_error=self.on_error)
+        check_optional(check_sync_callable, key=self.key)
 
     @property
     def must_await(self) -> bool:
         concurrent = bounds_of(self.workers)[1] > 1 or self.call.timeout is not None
         return concurrent and self.call.run_in is None
 
+
+_PLAINLY = Calling()
+_CALL_OPTION_NAMES = attrs.fields_dict(CallOptions).keys()
+_OPTION_NAMES = {*StageOptions.__annotations__, "resource"}
+
+
+class OperatorStage(NamedTuple):
+    """An operator, with its function if it has one, and how that is called."""
+
+    operator: Operator
+    name: str
+    fn: Callable[..., Any] | None = None
+    options: Calling = _PLAINLY
+
+    @classmethod
+    def checked(
+        cls, operator: Operator, fn: Callable[..., Any], options: dict[str, Any]
+    ) -> "OperatorStage":
+        if not callable(fn):
+            check_callable(f"{operator.verb}'s function", fn)
+        if not options:
+            return cls(operator, name_of(fn), fn)
+        check_option_names(operator.verb, options, _OPTION_NAMES)
+        call = CallOptions(**{key: options.pop(key) for key in options.keys() & _CALL_OPTION_NAMES})
+        call.check(fn)
+        if (name := options.pop("name", None)) is None:
+            name = name_of(fn)
+        check_name("name", name)
+        calling = Calling(call, **options)
+        if calling.must_await and kind_of(fn) == "sync":
+            raise SyncFunctionError(name)
+        return cls(operator, name, fn, calling)
+
     @property
     def needs_pool(self) -> bool:
-        if self.workers != 1 or self.key or self.window or self.verb is Verb.EXPAND:
-            return True
-        return self.call is not _NO_CALL_OPTIONS and self.call != _NO_CALL_OPTIONS
+        options = self.options
+        return options is not _PLAINLY and bool(
+            options.workers != 1
+            or options.key
+            or options.window
+            or options.call != _PLAINLY.call
+            or isinstance(self.operator, Expand)
+        )
+
+    def items_needed(self, results: float) -> float:
+        """As for its operator, unless the options let an item be skipped or overtaken."""
+        options = self.options
+        if results and (options.on_error is not None or not options.ordered):
+            return math.inf
+        return results and self.operator.items_needed(results)
 
     def __str__(self) -> str:
-        workers = self.workers
+        if self.fn is None:
+            return f"{self.operator.verb}({self.operator.arguments()})"
+        workers = self.options.workers
         size = (
             f"Auto({workers.minimum}, {workers.maximum})" if isinstance(workers, Auto) else workers
         )
-        return f"{self.verb.value}({self.name}{'' if workers == 1 else f', workers={size}'})"
-
-
-@attrs.frozen
-class TakeStage:
-    count: int
-
-    def __str__(self) -> str:
-        return f"take({self.count})"
-
-
-@attrs.frozen
-class BatchStage:
-    size: float
-    within: float | None
-    weigh: Callable[[Any], float] | None
-
-    def __str__(self) -> str:
-        return f"batch({self.size}{'' if self.within is None else f', within={self.within}'})"
+        return f"{self.operator.verb}({self.name}{'' if workers == 1 else f', workers={size}'})"
 
 
 @attrs.frozen
 class BufferStage:
-    options: ChainOptions
+    settings: ChainSettings
     pace: PacingPolicy | None
 
+    @property
+    def name(self) -> str:
+        return self.settings.name or "buffer"
+
+    def check_can_open(self) -> None:
+        if any(redirect.to._is_closed() for redirect in self.settings.redirects):
+            raise RuntimeError(
+                f"the chain that stage {self.name!r} redirects to is closed, as it is after a run; "
+                "make a new flow, with Redirect(tx.clone()) to keep the chain open"
+            )
+
     def __str__(self) -> str:
-        return f"buffer({self.options.capacity}, {type(self.options.overflow).__name__})"
+        return f"buffer({self.settings.capacity}, {type(self.settings.overflow).__name__})"
 
 
 @attrs.frozen
@@ -181,4 +192,4 @@ class ThroughStage:
         return f"through({self.name})"
 
 
-Stage: TypeAlias = CallStage | TakeStage | BatchStage | BufferStage | ThroughStage
+Stage: TypeAlias = OperatorStage | BufferStage | ThroughStage

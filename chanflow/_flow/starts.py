@@ -1,22 +1,29 @@
 """The three ways to start a flow."""
 
+import inspect
 from collections.abc import AsyncIterable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
+import trio
+
 from .._base.checks import check_count, check_type
+from .._chain.receive import Receiver
 from .._select.selector import check_budget
 from .flow import Flow
-from .plan import Merge, Plan
+from .plan import Plan
 from .sources.base import Source
+from .sources.channels import ChainSource, ChannelSource
 from .sources.iterables import IterableSource
 from .sources.lines import Line, LinesSource, Path
+from .sources.merge import MergeSource
+from .sources.threads import ThreadSource
 
 T = TypeVar("T")
 
 
-def _start(origin: Source | Merge, capacity: int) -> Flow[Any]:
+def _start(origin: Source, capacity: int, inputs: tuple[Plan, ...] = ()) -> Flow[Any]:
     check_count("capacity", capacity, 1, "for a link with no buffer or no bound, use buffer()")
-    return Flow(Plan(origin, capacity))
+    return Flow(Plan(origin, capacity, inputs))
 
 
 def source(
@@ -34,7 +41,22 @@ def source(
         run_in: "thread", for an iterable that blocks.
         capacity: The size of the flow's links.
     """
-    return _start(IterableSource(items, run_in), capacity)
+    if not isinstance(items, (Iterable, AsyncIterable)):
+        is_factory = inspect.isgeneratorfunction(items) or inspect.isasyncgenfunction(items)
+        raise TypeError(
+            "source() needs an iterable, an async iterable or a receive channel, got "
+            + type(items).__name__
+            + ("; call the generator function first" if is_factory else "")
+        )
+    if run_in not in (None, "thread"):
+        raise ValueError(f'a source\'s run_in must be None or "thread", got {run_in!r}')
+    if run_in is not None:
+        if not isinstance(items, Iterable):
+            raise TypeError("run_in is for sources that block, and this one is async; drop it")
+        return _start(ThreadSource(items), capacity)
+    if not isinstance(items, trio.abc.ReceiveChannel):
+        return _start(IterableSource(items), capacity)
+    return _start((ChainSource if isinstance(items, Receiver) else ChannelSource)(items), capacity)
 
 
 @overload
@@ -95,4 +117,4 @@ def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
     for flow in flows:
         check_type("each input of merge", flow, Flow, "a Flow", "wrap it in source()")
     check_budget(budget)
-    return _start(Merge(tuple(flow._plan for flow in flows), budget), capacity)
+    return _start(MergeSource(budget), capacity, tuple(flow._plan for flow in flows))

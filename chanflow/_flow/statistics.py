@@ -28,14 +28,14 @@ class StageStatistics:
     name: str
     received: int
     emitted: int
-    failed: int
-    dropped: int
-    abandoned: int
-    workers: int
-    fill: float | None
-    busy: float
-    starved: float
-    blocked: float
+    failed: int = 0
+    dropped: int = 0
+    abandoned: int = 0
+    workers: int = 1
+    fill: float | None = None
+    busy: float = 0.0
+    starved: float = 0.0
+    blocked: float = 0.0
 
 
 @attrs.frozen
@@ -59,7 +59,8 @@ class RunStatistics:
 
     Attributes:
         stages: The source, then each stage. The inputs of a merge come before it.
-        lost: Items dropped, failed or abandoned, over all stages.
+        lost: Items dropped, failed or abandoned, over all stages. A list from ``batch`` counts
+            as the items in it.
         bottleneck: The name of the stage that has held the run up most, or "consumer".
             None until some time has passed.
         outcome: The run's outcome so far.

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
+from .._base.calling import call_interruptibly
 from .._base.checks import check_sync_callable
 from .._base.nothing import NOTHING
 from .._chain.end import End
 from .._chain.receive import Receiver
 from .._chain.send import SendChain
-from .._chain.state import call_interruptibly
 from .._chain.waiters import Waiter
 
 T = TypeVar("T")
@@ -18,12 +18,16 @@ S = TypeVar("S")
 R_co = TypeVar("R_co", covariant=True)
 
 
-def check_end(option: str, end: object, kind: type[object], kind_name: str) -> None:
+def _check_end(option: str, end: object, kind: type[object], expected: str) -> None:
     if not isinstance(end, kind):
         raise TypeError(
-            f"{option} must be a {kind_name} from open_chain(), got {type(end).__name__}; "
+            f"{option} must be {expected}, got {type(end).__name__}; "
             "other channels can't be selected on, but merge() takes one through source()"
         )
+
+
+def check_receiver(option: str, end: object) -> None:
+    _check_end(option, end, Receiver, "a ReceiveChain from open_chain(), or a Run")
 
 
 class Case(ABC, Generic[R_co]):
@@ -111,7 +115,7 @@ def receiving(
         on_end: If the chain has ended, `select` may return ``on_end()``. Without it, an
             ended chain is skipped.
     """
-    check_end("rx", rx, Receiver, "ReceiveChain")
+    check_receiver("rx", rx)
     return _build(_Receiving(), rx, then, on_end)
 
 
@@ -127,7 +131,7 @@ def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) ->
         item: What to send.
         then: `select` returns ``then()``; by default, None.
     """
-    check_end("tx", tx, SendChain, "SendChain")
+    _check_end("tx", tx, SendChain, "a SendChain from open_chain()")
     case = _Sending()
     case._item = item
     return _build(case, tx, then, None)

@@ -14,12 +14,12 @@ import trio
 from outcome import Outcome, Value
 from trio.lowlevel import Abort, checkpoint_if_cancelled, enable_ki_protection
 
+from .._base.calling import call_interruptibly
 from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
 from .._base.turns import current_turn
 from .._chain.errors import yield_before_raising
 from .._chain.receive import Receiver
-from .._chain.state import call_interruptibly
 from .._chain.waiters import Waiter
 from .cases import Case
 
@@ -178,8 +178,8 @@ async def select(*cases: Case[Any]) -> Any:
         trio.BrokenResourceError: A case sends on a chain with no receiver.
     """
     _check_cases(cases)
-    await checkpoint_if_cancelled()
     turn = current_turn()
+    await checkpoint_if_cancelled()
     try:
         pending: _Pending = []
         while (winner := _poll(cases, pending)) is None:

@@ -13,15 +13,15 @@ import trio
 from outcome import Value
 from trio.lowlevel import Abort, Task, checkpoint_if_cancelled, enable_ki_protection, reschedule
 
-from .._base.checks import check_count, check_optional, check_sync_callable, check_type
+from .._base.calling import call_interruptibly
+from .._base.checks import check_callback, check_count, check_optional, check_type
 from .._base.nothing import NOTHING
-from .._base.raising import raise_first
-from .._base.turns import NO_TURN, Turn, current_turn
+from .._base.raising import add_note, raise_first
+from .._base.turns import NO_TURN, Turn, current_turn, require_trio
 from .._chain.end import Closeable
-from .._chain.errors import LASTING_ERRORS, yield_before_raising
-from .._chain.receive import ReceiveChain
-from .._chain.state import call_interruptibly
-from .cases import check_end
+from .._chain.errors import yield_before_raising
+from .._chain.receive import Receiver
+from .cases import check_receiver
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class _Member:
     __slots__ = ("budget", "chain", "key", "rx", "selector", "yield_every")
 
     def __init__(
-        self, selector: "Selector[Any, Any]", key: Any, rx: ReceiveChain[Any], budget: int
+        self, selector: "Selector[Any, Any]", key: Any, rx: Receiver[Any], budget: int
     ) -> None:
         self.selector = selector
         self.key = key
@@ -61,7 +61,8 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
     """A receive channel of ``(key, item)`` that serves several chains fairly.
 
     It reads nothing ahead. It owns the ends that it is given, and closes them when they
-    end or when it is closed. A failed chain raises `SenderFailed` once; the others go on.
+    end or when it is closed. A failed chain raises `SenderFailed` once, and a failed `Run`
+    its own error; the others go on.
 
     Args:
         chains: The first ends, by key.
@@ -74,7 +75,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     def __init__(
         self,
-        chains: Mapping[K, ReceiveChain[T]] | None = None,
+        chains: Mapping[K, Receiver[T]] | None = None,
         budget: int = 64,
         on_close: Callable[[K], object] | None = None,
         end_when_empty: bool = True,
@@ -82,9 +83,9 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         chains = {} if chains is None else chains
         check_type("chains", chains, Mapping, "a mapping", "for a list, use dict(enumerate(ends))")
         check_budget(budget)
-        check_optional(check_sync_callable, on_close=on_close)
+        check_optional(check_callback, on_close=on_close)
         for rx in chains.values():
-            check_end("each chain", rx, ReceiveChain, "ReceiveChain")
+            check_receiver("each chain", rx)
         self._budget = budget
         self._on_close = on_close
         self._end_when_empty = end_when_empty
@@ -102,10 +103,10 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         return f"<Selector of {len(self._members)} chains, budget {self._budget}>"
 
     @enable_ki_protection
-    def add(self, key: K, rx: ReceiveChain[T], budget: int | None = None) -> None:
+    def add(self, key: K, rx: Receiver[T], budget: int | None = None) -> None:
         """Take ownership of ``rx``. Its own ``budget``, if given, acts as its weight."""
         self._check_open()
-        check_end("rx", rx, ReceiveChain, "ReceiveChain")
+        check_receiver("rx", rx)
         budget = self._budget if budget is None else budget
         check_budget(budget)
         if key in self._members:
@@ -114,7 +115,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         member.notify()
 
     @enable_ki_protection
-    def remove(self, key: K) -> ReceiveChain[T]:
+    def remove(self, key: K) -> Receiver[T]:
         """Give back the end under ``key``, still open and with all its items.
 
         Raises:
@@ -140,21 +141,17 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     @enable_ki_protection
     async def __anext__(self) -> tuple[K, T]:
-        await checkpoint_if_cancelled()
-        # The chain's shortcut and Turn.spend, inlined: the calls would cost a third more.
+        try:
+            await checkpoint_if_cancelled()
+        except RuntimeError:
+            require_trio()
+            raise
         member = self._current
-        if (
-            member
-            and self._left
-            and (chain := member.chain).quick
-            and chain.buffer
-            and not member.rx._closed
-        ):
-            item = chain.buffer.popleft()
-            chain.delivered += 1
+        if member and self._left and (item := member.rx._poll_quickly()) is not NOTHING:
             self._left -= 1
         else:
             member, item = await self._receive_slowly()
+        # Turn.spend, inlined: the call would cost a fifth more.
         turn = self._turn
         now = turn.now
         turn.calls = calls = turn.calls + 1
@@ -183,7 +180,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         """Like `receive`, but raise `trio.WouldBlock` rather than wait."""
         try:
             member, item = self._poll()
-        except LASTING_ERRORS as error:
+        except Exception as error:
             self._claim(error, self._current)
             raise
         if member is None:
@@ -224,11 +221,11 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     def _claim(self, error: Exception, culprit: _Member | None) -> bool:
         """Retire the chain behind ``error``. Say False if another task has reported it."""
-        if culprit is None or not isinstance(error, LASTING_ERRORS):
+        if culprit is None or not culprit.rx._has_ended():
             return True
         if not self._owns(culprit):
             return False
-        error.add_note(f"from the selector's chain {culprit.key!r}")
+        add_note(error, f"from the selector's chain {culprit.key!r}")
         self.remove(culprit.key).close()
         return True
 
@@ -248,11 +245,11 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
     def _begin_turn(self, member: _Member, taken: int) -> None:
         self._current = member
-        self._left = (member.budget or max(1, taken + len(member.chain.buffer))) - taken
+        self._left = (member.budget or max(1, taken + member.chain.held)) - taken
 
     def _unplace(self, member: _Member) -> None:
         self._ready.pop(member, None)
-        member.chain.listeners.pop(member, None)
+        member.chain.stop_listening(member)
 
     async def _wait(self) -> tuple[_Member | None, Any]:
         """Return a hand-off, or no member if it is time to poll again."""

@@ -1,20 +1,19 @@
 """A service's lifetime."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
 
 from .._base.checks import check_callable, check_optional
-from .._base.raising import open_bare_nursery
-from .._chain.options import FIFO, ChainOptions, Limit, Order
+from .._base.contexts import async_context, open_bare_nursery
+from .._chain.options import FIFO, ChainSettings, Limit, Order
 from .._chain.overflow import Overflow, Reject
 from .._control.auto import Auto, bounds_of, check_workers
-from .._control.controller import check_can_grow
 from .._control.scaling import Load
+from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
 from .service import Reply, Request, Service
 
 
-@asynccontextmanager
+@async_context
 async def open_service(
     handler: Callable[[Request], Awaitable[Reply]],
     workers: int | Auto = 4,
@@ -52,7 +51,7 @@ async def open_service(
             f"a service's handler must be async, and {name_of(handler)!r} is not; make it an "
             "async def, which can await trio.to_thread.run_sync for blocking work"
         )
-    options = ChainOptions(capacity, overflow, name, limits=limits, order=order, max_age=max_age)
+    options = ChainSettings(capacity, overflow, name, limits=limits, order=order, max_age=max_age)
     if options.redirects:
         raise ValueError("a redirected request would get no reply; pass fallback=other.call")
     if isinstance(workers, Auto):
@@ -64,7 +63,7 @@ async def open_service(
         pool.resize(bounds_of(workers)[0])
         nursery.start_soon(service._supervise, name=f"chanflow service {name}")
         if isinstance(workers, Auto):
-            service._controller._start_steering(nursery, pool, workers, lambda: Load.of(chain))
+            service._steering.scale(nursery, pool, workers, lambda: Load.of(chain))
         try:
             yield service
         finally:

@@ -3,24 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from inspect import isawaitable
-from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 import trio
-from trio.lowlevel import checkpoint_if_cancelled, disable_ki_protection, enable_ki_protection
+from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 
 from .._base.bell import Bell
-from .._base.turns import current_turn
+from .._base.calling import call_and_await
+from .._base.turns import current_turn, require_trio
 from .._chain.blocked import react, wait_for_room
 from .._chain.errors import ChainAborted, ChainFull
 from .._chain.labelled import LabelledChain
 from .._chain.labels import Label
-from .._chain.options import ChainOptions, DropReason
+from .._chain.options import ChainSettings, DropReason
 from .._chain.overflow import Overflow
 from .._chain.send import SendChain
-from .._control.controller import Controller
 from .._control.decisions import Decision
+from .._control.steering import Steering
 from .outcomes import Overloaded, ServiceStatistics
 from .performers import Performers, Ticket
 
@@ -54,14 +53,14 @@ class Service(Generic[Request, Reply]):
         name: str,
         handler: Callable[[Request], Awaitable[Reply]],
         fallback: Callable[[Request], Any] | None,
-        options: ChainOptions,
+        options: ChainSettings,
         nursery: trio.Nursery,
     ) -> None:
         self._name = name
         self._handler = handler
         self._fallback = fallback
         self._block = _Block(nursery)
-        self._controller = Controller(nursery)
+        self._steering = Steering()
         options.on_drop = self._on_drop
         self._chain: LabelledChain[Ticket] = LabelledChain(options)
         self._tx: SendChain[Ticket] = SendChain(self._chain)
@@ -81,7 +80,7 @@ class Service(Generic[Request, Reply]):
     @property
     def decisions(self) -> tuple[Decision, ...]:
         """What the controller has lately done to the pool."""
-        return self._controller.decisions
+        return self._steering.decisions
 
     @enable_ki_protection
     async def call(self, request: Request) -> Reply:
@@ -93,7 +92,11 @@ class Service(Generic[Request, Reply]):
             trio.ClosedResourceError: The service's block has been left.
             trio.BrokenResourceError: The block failed or was cancelled during the call.
         """
-        await checkpoint_if_cancelled()
+        try:
+            await checkpoint_if_cancelled()
+        except RuntimeError:
+            require_trio()
+            raise
         self._unfinished += 1
         try:
             if not self._accepting:
@@ -150,13 +153,13 @@ class Service(Generic[Request, Reply]):
             if policy is not None:
                 self._overflow(ticket, label, policy)
             timeless = ticket.deadline == math.inf and chain.options.max_age is None
-            while label in chain.buffer:
+            while chain.holds(label):
                 await (ticket.wait() if timeless else self._wait_in_time(ticket, label))
             await checkpoint_if_cancelled()
             if ticket.seat is None and ticket.refusal is None:
                 raise self._refusal()
         except BaseException:
-            if label in chain.buffer:
+            if chain.holds(label):
                 chain.drop([chain.pop(label)], "closed")
             if ticket.seat is not None:
                 self._pool.release(ticket.seat, ran=False)
@@ -169,7 +172,7 @@ class Service(Generic[Request, Reply]):
         with trio.move_on_at(min(expires, self._pool.latest_start(ticket))):
             await ticket.wait()
         chain.expire()
-        if label in chain.buffer and trio.current_time() >= self._pool.latest_start(ticket):
+        if chain.holds(label) and trio.current_time() >= self._pool.latest_start(ticket):
             chain.drop([chain.pop(label)], "closed")
             ticket.refusal = "deadline"
 
@@ -197,14 +200,14 @@ class Service(Generic[Request, Reply]):
         if self._shutting_down:
             raise self._refusal()
         if self._block.holds(trio.lowlevel.current_task()):
-            return _call_interruptibly(fn, request)  # cancelled with the block, so needs no scope
+            return call_and_await(fn, request)  # cancelled with the block, so needs no scope
         return self._run_for_outsider(fn, request)
 
     async def _run_for_outsider(self, fn: Callable[[Request], Any], request: Request) -> Any:
         with trio.CancelScope() as scope:
             self._scopes.add(scope)
             try:
-                return await _call_interruptibly(fn, request)
+                return await call_and_await(fn, request)
             finally:
                 self._scopes.remove(scope)
         raise self._refusal()
@@ -259,9 +262,3 @@ class Service(Generic[Request, Reply]):
     def _stop_accepting(self) -> None:
         self._accepting = False
         self._changed.ring()
-
-
-@disable_ki_protection
-async def _call_interruptibly(fn: Callable[[Any], Any], request: Any) -> Any:
-    reply = fn(request)
-    return await reply if type(reply) is CoroutineType or isawaitable(reply) else reply

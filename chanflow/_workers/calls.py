@@ -1,31 +1,30 @@
-"""How one worker makes a call: resource, then retry around rate around timeout."""
+"""How one worker makes a call: retry around rate around timeout."""
 
-import functools
 import math
 import pickle
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from inspect import isawaitable
 from types import CoroutineType
 from typing import Any, Literal, TypeAlias
 
 import attrs
 import trio
 
+from .._base.calling import is_awaitable
 from .._base.checks import check_callable, check_optional, check_period, check_type
-from .._base.raising import raise_as_is
-from .chunks import Chunk
-from .functions import SyncFunctionError, kind_of, name_of
+from .._base.mistakes import SyncFunctionError
+from .._base.raising import add_note, raise_as_is
+from .chunks import Chunk, Unfinished
+from .functions import is_items_own, kind_of, name_of, not_an_ending
 from .offload import InThread, Offload, OnExecutor
 from .pool import Pool, Seat
 from .process import InProcess
 from .rate import Rate
+from .resources import Resource
 from .retry import Retry
 from .timeout import RollingTimeout
 
 RunIn: TypeAlias = Literal["thread", "process"] | Executor
-ResourceFactory: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
 
 
 @attrs.frozen
@@ -34,7 +33,7 @@ class CallOptions:
     timeout: float | None = None
     retry: Retry | None = None
     rate: Rate | None = None
-    resource: ResourceFactory | None = None
+    resource: Resource[Any] | None = None
 
     def check(self, fn: Callable[..., Any]) -> None:
         check_optional(check_period, timeout=self.timeout)
@@ -79,20 +78,14 @@ class Caller:
     """One worker's way to call ``fn(item)``."""
 
     def __init__(
-        self,
-        fn: Callable[[Any], Any],
-        options: CallOptions,
-        offload: Offload | None,
-        pool: Pool,
-        seat: Seat,
+        self, fn: Callable[[Any], Any], options: CallOptions, pool: Pool, seat: Seat
     ) -> None:
         self.fn = fn
-        self.offload = offload
+        self.offload = offload = _offload_for(fn, options.run_in)
         self._options = options
         self._pool = pool
-        self._seat = seat
         self.timeout = RollingTimeout(options.timeout or math.inf)
-        self.on_allowed: Callable[[], object] = bool  # told when the rate lets a call start
+        self._seat = seat
         plain = offload is None and not (options.timeout or options.retry or options.rate)
         # Returns an awaitable, or, for a bare sync function, the result.
         self.call: Callable[[Any], Any] = fn if plain else self.attempts
@@ -102,10 +95,12 @@ class Caller:
         options, timeout = self._options, self.timeout
         failures = 0
         while True:
-            if error is not None:
+            if error is not None and type(error) is not Unfinished:
                 failures += 1
                 await self._back_off(error, failures)
             try:
+                if type(error) is Unfinished:
+                    return await error.awaitable
                 if self.offload is not None:
                     timeout.stand_down()
                     await self.offload.prepare()
@@ -113,11 +108,11 @@ class Caller:
                     await self._obey(options.rate, item)
                 if options.timeout is None:
                     result = self._begin(item)
-                    awaitable = type(result) is CoroutineType or isawaitable(result)
+                    awaitable = type(result) is CoroutineType or is_awaitable(result)
                     return await result if awaitable else result
                 with timeout:
                     result = self.fn(item) if self.offload is None else self._begin(item)
-                    if type(result) is not CoroutineType and not isawaitable(result):
+                    if type(result) is not CoroutineType and not is_awaitable(result):
                         raise SyncFunctionError(self._pool.name)
                     return await result
                 raise trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
@@ -132,18 +127,18 @@ class Caller:
     async def _run_alone(self, offload: Offload, item: Any) -> Any:
         chunk = Chunk(self.fn, [item])
         await offload.run(chunk)
+        if type(chunk.error) is Unfinished:
+            return await chunk.error.awaitable
         if chunk.error is not None:
             raise _Carried(chunk.error)
         return chunk.results[0]
 
     async def _back_off(self, error: BaseException, failures: int) -> None:
         retry = self._options.retry
-        delay = None
-        if retry and isinstance(error, Exception) and not isinstance(error, SyncFunctionError):
-            delay = retry._delay(error, failures)
+        delay = retry._delay(error, failures) if retry and is_items_own(error) else None
         if delay is None:
             if failures > 1:
-                error.add_note(f"after {failures} attempts")
+                add_note(error, f"after {failures} attempts")
             raise_as_is(not_an_ending(error))
         with self._pool.resting(self._seat):
             await trio.sleep(delay)
@@ -156,7 +151,20 @@ class Caller:
             self.timeout.stand_down()
             with self._pool.resting(self._seat):
                 await rate._wait_to_start(window, now)
-        self.on_allowed()
+        self._pool.on_allowed(self._seat)
+
+    async def aclose(self) -> None:
+        self.timeout.stand_down()
+        if self.offload is not None:
+            await self.offload.aclose()
+
+
+def _offload_for(fn: Callable[[Any], Any], run_in: RunIn | None) -> Offload | None:
+    if isinstance(run_in, Executor):
+        return OnExecutor(run_in)
+    if run_in is None:
+        return None
+    return InThread() if run_in == "thread" else InProcess(fn)
 
 
 class _Carried(Exception):
@@ -164,38 +172,3 @@ class _Carried(Exception):
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
-
-
-def not_an_ending(error: BaseException) -> BaseException:
-    """Wrap the exceptions that a loop would take for its end."""
-    if not isinstance(error, StopIteration | StopAsyncIteration | trio.EndOfChannel):
-        return error
-    wrapped = RuntimeError(f"user code raised {type(error).__name__}")
-    wrapped.__cause__ = error
-    return wrapped
-
-
-@asynccontextmanager
-async def open_caller(
-    bind: Callable[[tuple[Any, ...]], Callable[[Any], Any]],
-    options: CallOptions,
-    pool: Pool,
-    seat: Seat,
-) -> AsyncIterator[Caller]:
-    """``bind`` makes the one-argument function, given what comes before the item."""
-    async with nullcontext() if options.resource is None else options.resource() as resource:
-        fn = bind(() if options.resource is None else (resource,))
-        offload: Offload | None = None
-        if isinstance(options.run_in, Executor):
-            offload = OnExecutor(options.run_in)
-        elif options.run_in is not None:
-            offload = InThread() if options.run_in == "thread" else InProcess(fn)
-        try:
-            yield Caller(fn, options, offload, pool, seat)
-        finally:
-            if offload is not None:
-                await offload.aclose()
-
-
-def with_leading(fn: Callable[..., Any], leading: tuple[Any, ...]) -> Callable[..., Any]:
-    return functools.partial(fn, *leading) if leading else fn

@@ -10,11 +10,13 @@ import pickle
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import perf_counter
-from types import CoroutineType
+from types import CoroutineType, GeneratorType
 from typing import Any
+
+from .._base.calling import is_awaitable
 
 # A chunk starts no further item after this long. A trip to another process costs more.
 SHARED_SECONDS = 0.002
@@ -32,11 +34,21 @@ class LostResult:
         self.error = error
 
 
-def _call(fn: Callable[[Any], Any], item: Any) -> Any:
+class Unfinished(Exception):
+    """Ends a chunk at a call that returned an awaitable, which only trio's thread can await."""
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        super().__init__(awaitable)
+        self.awaitable = awaitable
+
+
+def _call_remotely(fn: Callable[[Any], Any], item: Any) -> Any:
     result = fn(item)
     if type(result) is CoroutineType:
         result.close()
-        raise TypeError("a function under run_in returned a coroutine; drop run_in to await it")
+        raise TypeError("a coroutine can't leave the process that made it; drop run_in")
+    if is_awaitable(result):
+        raise Unfinished(result)
     return result
 
 
@@ -59,11 +71,11 @@ class Chunk:
     def shipped(self) -> bool:
         return self._shipment is not None
 
-    def run(self, check_cancelled: Callable[[], object] = bool) -> None:
+    def run(self, check_cancelled: Callable[[], object] = lambda: None) -> None:
         self.shared = True
         fn, unstarted, results = self._fn, self._unstarted, self.results
         began = perf_counter()
-        deadline = began + SHARED_SECONDS
+        deadline, plain = began + SHARED_SECONDS, None
         try:
             while perf_counter() < deadline or not results:
                 check_cancelled()
@@ -71,7 +83,12 @@ class Chunk:
                     item = unstarted.popleft()
                 except IndexError:
                     break
-                results.append(_call(fn, item))
+                result = fn(item)
+                if type(result) is not plain:
+                    if is_awaitable(result):
+                        raise Unfinished(result)
+                    plain = None if isinstance(result, GeneratorType) else type(result)
+                results.append(result)
         except BaseException as error:
             self.error = error
         self.seconds = perf_counter() - began
@@ -116,7 +133,7 @@ class Shipment:
     def __reduce__(self) -> tuple[Any, ...]:
         return Shipment, self._parts
 
-    def run(self, keep: Callable[[bytes], bool] = bool) -> tuple[list[bytes], float]:
+    def run(self, keep: Callable[[bytes], bool] = lambda _: True) -> tuple[list[bytes], float]:
         """``keep`` sees each result before the next call, and may end the chunk."""
         serializer, packed_fn, items, _ = self._parts
         outcomes = []
@@ -125,7 +142,8 @@ class Shipment:
             fn = _unpack(packed_fn, "the function")
             began = perf_counter()
             for item in items:
-                outcome = _pack(_call(fn, _unpack(item, "an item")), "a result", serializer)
+                result = _call_remotely(fn, _unpack(item, "an item"))
+                outcome = _pack(result, "a result", serializer)
                 outcomes.append(outcome)
                 if outcome[0] == _ERROR[0] or perf_counter() - began > SHIPPED_SECONDS:
                     break

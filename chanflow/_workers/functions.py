@@ -1,9 +1,15 @@
-"""What can be told about a user's function before it is called."""
+"""What can be told about a user's function before it is called, and about what it raised."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, Literal
+
+import trio
+
+from .._base.mistakes import ProgramError
+from .._chain.errors import is_abort
 
 
 def _innermost(fn: Any) -> Any:
@@ -19,6 +25,10 @@ def name_of(fn: object) -> str:
 
 def kind_of(fn: Callable[..., Any]) -> Literal["async", "sync", "unknown"]:
     """A lambda, or a sync wrapper of an async function, shows its kind only when called."""
+    if type(fn) is FunctionType and not vars(fn):  # the rest takes as long as a short flow does
+        if fn.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            return "async"
+        return "unknown" if fn.__name__ == "<lambda>" else "sync"
     fn = _innermost(fn)
     if _is_async(fn) or (not inspect.isroutine(fn) and _is_async(type(fn).__call__)):
         return "async"
@@ -31,12 +41,15 @@ def _is_async(fn: object) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)
 
 
-class SyncFunctionError(TypeError):
-    """A mistake in the program, not in an item, so no retry or error handler applies."""
+def is_items_own(error: BaseException) -> bool:
+    """Whether ``error`` is just one item's problem, which ``retry`` and ``on_error`` may take."""
+    return isinstance(error, Exception) and not (isinstance(error, ProgramError) or is_abort(error))
 
-    def __init__(self, name: str) -> None:
-        super().__init__(
-            f"{name!r} is a sync function, so on trio's thread it can neither run in several "
-            'workers nor time out; make it an async def, or pass run_in="thread" for '
-            'blocking calls or run_in="process" for computation'
-        )
+
+def not_an_ending(error: BaseException) -> BaseException:
+    """Wrap the exceptions that a loop would take for its end."""
+    if not isinstance(error, StopIteration | StopAsyncIteration | trio.EndOfChannel):
+        return error
+    wrapped = RuntimeError(f"user code raised {type(error).__name__}")
+    wrapped.__cause__ = error
+    return wrapped

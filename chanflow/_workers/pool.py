@@ -53,9 +53,10 @@ class PoolStatistics:
 
 
 class Seat:
-    __slots__ = ("busy_since", "resting_since", "task")
+    __slots__ = ("busy_since", "position", "resting_since", "task")
 
     task: Task
+    position: int  # of its job, in a pool that numbers them
 
     def __init__(self) -> None:
         self.busy_since: float | None = None  # moved forward by each rest
@@ -130,6 +131,9 @@ class Pool(ABC):
     def _may_retire(self) -> bool:
         return True
 
+    def on_allowed(self, seat: Seat) -> None:  # noqa: B027
+        """A rate has let this seat's call start."""
+
     def finish(self, seat: Seat, items: int) -> bool:
         """Account for a job of that many items. Say whether the seat may go straight on."""
         turn = self._turn
@@ -169,8 +173,17 @@ class Pool(ABC):
     @enable_ki_protection
     def dispatch(self) -> None:
         """Give jobs to idle seats for as long as there are both."""
-        while self._idle and (job := self._take()) is not NOTHING:
-            self.hand(job)
+        while self._idle:
+            seat, since = self._idle.popitem()  # first, as taking a job may wake other seats
+            job = NOTHING
+            try:
+                job = self._take()
+            finally:
+                if job is NOTHING:
+                    self._idle[seat] = since
+            if job is NOTHING:
+                return
+            self._resume(seat, job)
 
     def wants_item(self) -> bool:
         return bool(self._idle)

@@ -9,7 +9,6 @@ import trio
 
 from .._base.checks import check_count, check_delay, check_sync_callable, field_check
 from .._base.turns import on_virtual_time
-from .._chain.errors import is_abort
 
 _LONGEST_BACKOFF = 30.0
 
@@ -55,9 +54,9 @@ class Retry:
         default=0.1, validator=field_check(_check_backoff)
     )
 
-    def _delay(self, error: Exception, failures: int) -> float | None:
+    def _delay(self, error: BaseException, failures: int) -> float | None:
         """Seconds until the next attempt, or None to give up."""
-        if failures >= self.attempts or not isinstance(error, self.errors) or is_abort(error):
+        if failures >= self.attempts or not isinstance(error, self.errors):
             return None
         if callable(self.backoff):
             delay = self.backoff(failures)

@@ -1,17 +1,20 @@
 """A pool whose workers are trio tasks."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import trio
 from outcome import Value
 from trio.lowlevel import Abort, checkpoint_if_cancelled, enable_ki_protection
 
-from .._base.grace import Grace
 from .._base.nothing import NOTHING
+from .._base.raising import is_cancellation
+from .._base.supervisor import Supervisor
+from .calls import Caller, CallOptions
 from .pool import RETIRE, Pool, Seat
+from .resources import Resources
 
 # Does a job, and then, for speed, more of them for as long as `Pool.finish` allows.
 Handler = Callable[[Any], Awaitable[None]]
@@ -21,18 +24,46 @@ class TaskPool(Pool):
     # Whether a job that was handed over just before a cancellation is left undone.
     abandons_jobs = False
 
-    def __init__(self, name: str, take: Callable[[], Any], grace: Grace | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        take: Callable[[], Any],
+        fn: Callable[..., Any],
+        options: CallOptions,
+        supervisor: Supervisor,
+    ) -> None:
         super().__init__(name, take)
-        self._grace = grace
+        self._fn = fn
+        self._options = options
         self._nursery: trio.Nursery | None = None
+        self._cancelled = False
+        self.resources = Resources(options.resource, supervisor) if options.resource else None
+
+    def wrap(self, fn: Callable[..., Any]) -> Callable[[Any], Any]:
+        """Make the function of one item that a worker calls. ``fn`` already has its resource."""
+        return fn
 
     @abstractmethod
-    def open_worker(self, seat: Seat) -> AbstractAsyncContextManager[Handler]:
-        """Entered once by each worker."""
+    def make_handler(self, seat: Seat, caller: Caller) -> Handler:
+        """Called once for each worker."""
+
+    @abstractmethod
+    def on_crash(self, error: BaseException) -> None:
+        """A worker has ended with ``error``. Only one that is no `Exception` is raised further."""
 
     def start(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
+        if self._cancelled:
+            self.cancel()
         self._top_up()
+
+    def cancel(self) -> None:
+        """Cancel the nursery that `start` was given, or will be."""
+        self._cancelled = self._closed = True
+        if self._nursery is not None:
+            self._nursery.cancel_scope.cancel()
+        if self.resources is not None:
+            self.resources.interrupt()
 
     def _top_up(self) -> None:
         if self._nursery is not None:
@@ -45,59 +76,58 @@ class TaskPool(Pool):
     def _resume(self, seat: Seat, job: Any) -> None:
         trio.lowlevel.reschedule(seat.task, Value(job))
 
+    @enable_ki_protection
     async def _work(self, seat: Seat) -> None:
         seat.task = trio.lowlevel.current_task()
         try:
             await checkpoint_if_cancelled()
-            with self._grace.scope() if self._grace else nullcontext(bool) as begin_cleanup:
-                interruption = None
-                async with self.open_worker(seat) as handle:
-                    try:
-                        await self._serve(seat, handle)
-                    except BaseException as error:
-                        interruption = error
-                        self._idle.pop(seat, None)  # Ctrl-C can land just before its wait
-                        raise
-                    finally:
-                        begin_cleanup()
-                if interruption is not None:  # the worker's resource swallowed it
-                    raise interruption
-        except BaseException:
-            self._closed = True  # the nursery is going down: hire no successor
-            raise
+            if self.resources is None:
+                await self._serve(seat, self._fn)
+            else:
+                await self.resources.hold(
+                    lambda resource: self._serve(seat, functools.partial(self._fn, resource))
+                )
+        except BaseException as error:
+            self._closed = True  # hire no successor
+            if not is_cancellation(error):
+                self.on_crash(error)
+            if not isinstance(error, Exception):
+                raise
         finally:
             self._stop_clock(seat)
             self._vacate(seat)
 
-    async def _serve(self, seat: Seat, handle: Handler) -> None:
-        turn = self._turn
-        woken = False
-        while True:
-            await checkpoint_if_cancelled()
-            job = self._next_job(seat)
-            if job is NOTHING:
-                job = await self._wait(seat)
-                turn.restart()
-                if job is NOTHING:
-                    woken = True
-                    continue
-                if self.abandons_jobs:
-                    await checkpoint_if_cancelled()
-            if woken:
-                woken = False
-                self.dispatch()  # one notice may stand for many jobs
-            if job is RETIRE:
-                return
-            seat.busy_since = self.now()
-            await handle(job)
-            self._stop_clock(seat)
-            if turn.spend():
-                await turn.pause()
+    async def _serve(self, seat: Seat, fn: Callable[..., Any]) -> None:
+        caller = Caller(self.wrap(fn), self._options, self, seat)
+        handle, turn = self.make_handler(seat, caller), self._turn
+        try:
+            while (job := await self._get_job(seat)) is not RETIRE:
+                seat.busy_since = self.now()
+                await handle(job)
+                caller.timeout.stand_down()
+                self._stop_clock(seat)
+                if turn.spend():
+                    await turn.pause()
+        finally:
+            await caller.aclose()
 
-    @enable_ki_protection
-    async def _wait(self, seat: Seat) -> Any:
+    async def _get_job(self, seat: Seat) -> Any:
         def abort(_raise_cancel: object) -> Abort:
             del self._idle[seat]
             return Abort.SUCCEEDED
 
-        return await trio.lowlevel.wait_task_rescheduled(abort)
+        notified = False
+        while True:
+            await checkpoint_if_cancelled()
+            job = self._next_job(seat)
+            if job is NOTHING:
+                job = await trio.lowlevel.wait_task_rescheduled(abort)
+                self._turn.restart()
+                if job is NOTHING:
+                    notified = True
+                    continue
+                if self.abandons_jobs:
+                    await checkpoint_if_cancelled()
+            if notified:
+                self.dispatch()  # one notice may stand for many jobs
+            return job

@@ -4,6 +4,11 @@ from types import TracebackType
 
 import trio
 
+from .._base.turns import on_virtual_time
+
+# Even moving a deadline is slow, so it is moved a little too far, to serve for several calls.
+_MOST_SLACK = 0.001
+
 
 class RollingTimeout:
     """Like ``trio.move_on_after``, but a success leaves its scope open for the next call.
@@ -12,10 +17,11 @@ class RollingTimeout:
     doesn't. Call `stand_down` before awaiting anything else, or leaving any outer scope.
     """
 
-    __slots__ = ("_now", "_scope", "_seconds")
+    __slots__ = ("_now", "_scope", "_seconds", "_slack")
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
+        self._slack = 0.0 if on_virtual_time() else min(_MOST_SLACK, seconds / 100)
         self._now = trio.lowlevel.current_clock().current_time
         self._scope: trio.CancelScope | None = None
 
@@ -24,8 +30,8 @@ class RollingTimeout:
         deadline = self._now() + self._seconds
         if self._scope is None:
             self._scope = trio.CancelScope(deadline=deadline).__enter__()
-        else:
-            self._scope.deadline = deadline
+        elif self._scope.deadline < deadline:
+            self._scope.deadline = deadline + self._slack
 
     @trio.lowlevel.enable_ki_protection
     def __exit__(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import trio
 
 from .._base.checks import check_optional, check_period
+from .._base.contexts import async_context
 from ._extras import require
 from ._rows import Subjects, Watchable
 from ._ticking import ticking
@@ -21,7 +21,7 @@ _LIVE_INTERVAL = 0.5
 _PLAIN_INTERVAL = 10.0
 
 
-@asynccontextmanager
+@async_context
 async def dashboard(
     *subjects: Watchable,
     interval: float | None = None,

@@ -1,14 +1,13 @@
 """Doing something at intervals for as long as a block lasts."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 
 import trio
 
-from .._base.raising import open_bare_nursery
+from .._base.contexts import async_context, open_bare_nursery
 
 
-@asynccontextmanager
+@async_context
 async def ticking(tick: Callable[[], None], interval: float, name: str) -> AsyncIterator[None]:
     async def repeat() -> None:
         while True:

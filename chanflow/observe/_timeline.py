@@ -3,11 +3,11 @@
 import itertools
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 import trio
 
 from .._base.checks import check_count, check_period
+from .._base.contexts import async_context
 from ._extras import require
 from ._rows import Row, Subjects, Watchable, label_of
 from ._ticking import ticking
@@ -87,7 +87,7 @@ class Timeline:
         figure.savefig(path)
 
 
-@asynccontextmanager
+@async_context
 async def record(
     *subjects: Watchable, interval: float = 0.1, max_samples: int = 2000, **named: Watchable
 ) -> AsyncIterator[Timeline]:

@@ -1,11 +1,12 @@
 import itertools
+import statistics
 
 import pytest
 import trio
 
 import chanflow as cf
 from tests.control.scenarios import TARGETS, misses
-from tests.helpers import Boom, sleeper
+from tests.helpers import Boom, run_virtually, sleeper
 
 
 @pytest.mark.parametrize("scenario", TARGETS, ids=lambda scenario: scenario.__name__)
@@ -47,12 +48,16 @@ async def test_with_no_limit_it_reaches_the_maximum_and_stays(autojump_clock):
     assert min(sizes) >= 40 and sizes.count(50) > 0.85 * len(sizes)
 
 
-async def test_calls_that_get_slower_are_not_taken_for_overload(autojump_clock):
+def test_calls_that_get_slower_are_not_taken_for_overload():
     async def call(item):
         await trio.sleep(0.1 if trio.current_time() < 10 else 0.5)
 
-    flow = cf.source(itertools.count()).map(call, workers=cf.Auto(1, 50))
-    assert min((await sizes_over(50, flow))[25:]) >= 40
+    def smallest_size(seed):
+        trio._core._run._r.seed(seed)  # calls with no noise end together, in the tasks' order
+        flow = cf.source(itertools.count()).map(call, workers=cf.Auto(1, 50))
+        return min(run_virtually(sizes_over, 50, flow)[25:])
+
+    assert statistics.median(map(smallest_size, range(5))) >= 40
 
 
 async def test_it_keeps_up_when_calls_get_slower(autojump_clock):

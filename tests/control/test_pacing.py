@@ -99,12 +99,13 @@ async def test_impossible_settings():
 async def test_pacing_ends_with_its_chain():
     async with cf.open_controller() as controller:
         (nursery,) = trio.lowlevel.current_task().child_nurseries[-1:]
+        before = nursery.child_tasks
         with cf.open_chain(1)[0] as tx:
             controller.pace(tx)
             await wait_all_tasks_blocked()
-            assert nursery.child_tasks
+            assert nursery.child_tasks > before
         await wait_all_tasks_blocked()
-        assert not nursery.child_tasks
+        assert nursery.child_tasks == before
 
 
 async def test_a_sender_that_is_held_after_it_began_to_wait_drops_nothing(autojump_clock, nursery):

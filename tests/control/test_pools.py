@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from trio.testing import wait_all_tasks_blocked
 
 import chanflow as cf
-from tests.helpers import Boom, Gauge, as_async, failing_on, filled, run_virtually, sleeper
+from tests.helpers import Boom, Gauge, as_async, failing_on, filled, notes, run_virtually, sleeper
 
 
 async def test_the_block_ends_once_the_pools_have_drained(autojump_clock):
@@ -84,18 +84,33 @@ async def test_a_failed_chain_fails_the_block_after_its_items(autojump_clock):
     assert pool.statistics().completed == 1
 
 
-async def test_two_errors_stay_a_group():
+async def test_of_several_failures_the_first_comes_bare_with_a_note(autojump_clock):
+    async def fail(item):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(item)
+        raise Boom(item)
+
+    with pytest.raises(Boom) as caught:
+        async with cf.open_controller() as controller:
+            controller.scale(filled([1, 2])[1], fail, workers=2)
+            controller.scale(filled([3])[1], fail)
+    assert caught.value.args == (1,)
+    assert "2 more followed, starting with Boom(2)" in notes(caught.value)
+
+
+async def test_a_clean_up_error_keeps_the_bodys_as_its_context():
     async def fail(item):
         try:
             await trio.sleep_forever()
         finally:
             raise Boom
 
-    with pytest.RaisesGroup(Boom, KeyError):
+    with pytest.raises(Boom) as caught:
         async with cf.open_controller() as controller:
             controller.scale(filled([1])[1], fail)
             await wait_all_tasks_blocked()
             raise KeyError
+    assert isinstance(caught.value.__context__, KeyError)
 
 
 async def test_step_scaling_adds_one_at_a_time_and_retires_under_a_trickle(autojump_clock):

@@ -72,7 +72,7 @@ async def counting():
         lambda: cf.source(itertools.count()),
         lambda: cf.source(counting()),
         lambda: cf.source(itertools.count(), run_in="thread"),
-        lambda: cf.source(filled(range(5000))[1]),
+        lambda: cf.source(filled(range(5000))[1].clone()),
         lambda: cf.merge(cf.source(itertools.count())),
         lambda: cf.source(itertools.count(0, 100)).flat_map(lambda n: range(n, n + 100)),
     ],

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chanflow as cf
-from chanflow._flow.sources.splitting import LineSplitter
+from chanflow._files.splitting import LineSplitter
 from tests.helpers import measuring_memory, until_error
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs pipes that trio can poll")

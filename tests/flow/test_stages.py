@@ -49,7 +49,7 @@ async def test_tasks_have_names():
         await run.receive()
         assert repr(run) == "<Run of source -> echo: running>"
         assert set(names(trio.lowlevel.current_task())) == {
-            "chanflow run",
+            "chanflow supervisor",
             "chanflow stage source",
             "chanflow stage echo",
             "chanflow worker of echo",

@@ -122,11 +122,6 @@ async def test_options_combine(run_in):
     assert await flow.collect() == list(range(1000, 1200))
 
 
-async def test_a_coroutine_in_a_thread_is_refused():
-    with pytest.raises(TypeError, match="drop run_in"):
-        await cf.source([1]).map(lambda item: echo(item), run_in="thread").collect()
-
-
 async def test_a_thread_source_runs_and_closes_in_one_other_thread():
     threads = []
 

@@ -1,13 +1,67 @@
-"""What a flow knows of its source."""
+"""What the engine asks of a source."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ..segments.base import Segment, Shared
-from ..segments.feeds import Feed
-from ..segments.fused import FusedSegment
+from ..._base.supervisor import Supervisor
+from ..._chain.receive import Receiver
+from ..._chain.state import Chain
+from ..statistics import Progress
+
+
+class Reader(ABC):
+    """One run's reading of a source."""
+
+    name = "source"
+    is_async = False  # `read` returns an async iterable
+    can_leave = True  # after `stop`, the rest of what `read` returned needn't be iterated
+    can_time_out = False  # cancelling `read` loses nothing
+    may_linger = False  # after `stop`, `read` may still wait for any time
+    strict_chains: tuple[Chain[Any], ...] = ()  # those that nothing may read ahead of
+    stopped = False
+
+    def begin(self, most: float) -> None:  # noqa: B027
+        """Called before the first `read`. The flow needs no more than ``most`` items."""
+
+    @abstractmethod
+    async def read(self, in_bulk: int) -> Iterable[Any] | AsyncIterable[Any] | None:
+        """Return the next items, or None at the end.
+
+        A list has been taken from the source whole. Anything else is read only as far as it
+        is iterated, and is closed afterwards. Up to ``in_bulk`` items would wait for no call.
+        """
+
+    def stop(self) -> None:
+        """Make `read` end once it has returned what the source can't take back."""
+        self.stopped = True
+
+    async def aclose(self) -> None:  # noqa: B027
+        pass
+
+    @property
+    def read_ahead(self) -> int:
+        """Items that it has taken from the source, and that `read` has not returned."""
+        return 0
+
+    def progress(self, items: int) -> Progress | None:
+        """How far it has got, given that this many items have been read."""
+        return None
+
+
+class Reading(NamedTuple):
+    """What a run gives a source to open with."""
+
+    supervisor: Supervisor
+    capacity: int
+    inputs: Sequence[Receiver[Any]]  # the results of `Plan.inputs`
 
 
 class Source(ABC):
+    """The immutable description of a source, apart from whether it has been used up."""
+
+    starts_tasks = False  # in the supervisor's nursery
+
     def __init__(self, *, single_use: bool) -> None:
         self._single_use = single_use
         self._spent = False
@@ -21,10 +75,4 @@ class Source(ABC):
         self._spent = self._single_use
 
     @abstractmethod
-    def segment(self, shared: Shared, capacity: int) -> Segment: ...
-
-
-def fed_by(feed: Feed, shared: Shared, capacity: int) -> FusedSegment:
-    segment = FusedSegment(shared, capacity)
-    segment.set_feed(feed, listed=True)
-    return segment
+    def open(self, reading: Reading) -> Reader: ...

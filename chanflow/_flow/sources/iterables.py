@@ -1,46 +1,58 @@
-"""Iterables, async iterables and channels as sources."""
+"""Iterables and async iterables as sources."""
 
-import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
+from itertools import islice
 from typing import Any
 
 import trio
 
-from ..._chain.receive import ReceiveChain
-from ..segments.base import Segment, Shared
-from ..segments.feeds import ChainFeed, IteratorFeed
-from ..segments.pumps import AsyncPump, ThreadPump
-from .base import Source, fed_by
+from ..._base.iterating import close_unread, is_async
+from ..statistics import Progress
+from .base import Reader, Reading, Source
+
+_SEQUENCES = (list, tuple, range)  # iterating these runs no code of the user's
+_USED_UP = (Iterator, AsyncIterator, trio.abc.ReceiveChannel)
 
 
 class IterableSource(Source):
-    def __init__(self, items: Any, run_in: str | None) -> None:
-        if not isinstance(items, Iterable | AsyncIterable):
-            is_factory = inspect.isgeneratorfunction(items) or inspect.isasyncgenfunction(items)
-            raise TypeError(
-                "source() needs an iterable, an async iterable or a receive channel, got "
-                + type(items).__name__
-                + ("; call the generator function first" if is_factory else "")
-            )
-        if run_in not in (None, "thread"):
-            raise ValueError(f'a source\'s run_in must be None or "thread", got {run_in!r}')
-        if run_in and not isinstance(items, Iterable):
-            raise TypeError("run_in is for sources that block, and this one is async; drop it")
-        super().__init__(
-            single_use=isinstance(items, Iterator | AsyncIterator | trio.abc.ReceiveChannel)
-        )
-        self._items = items
-        self._in_thread = run_in is not None
+    def __init__(self, items: Any) -> None:
+        reusable = type(items) in _SEQUENCES or not isinstance(items, _USED_UP)
+        super().__init__(single_use=not reusable)
+        self.items = items
 
     def __str__(self) -> str:
-        return f"source({type(self._items).__name__})"
+        return f"source({type(self.items).__name__})"
 
-    def segment(self, shared: Shared, capacity: int) -> Segment:
-        items = self._items
-        if self._in_thread:
-            return ThreadPump(shared, capacity, items)
-        if isinstance(items, ReceiveChain):
-            return fed_by(ChainFeed(items, capacity), shared, capacity)
-        if isinstance(items, AsyncIterable):
-            return AsyncPump(shared, capacity, items)
-        return fed_by(IteratorFeed(items), shared, capacity)
+    def open(self, reading: Reading) -> Reader:
+        return IterableReader(self.items, reading)
+
+
+class IterableReader(Reader):
+    def __init__(self, items: Any, reading: Reading) -> None:
+        self.is_async = is_async(items)
+        self._items = items
+        self._reading = reading
+        self._begun = False
+        self._rest: Iterator[Any] = iter(())
+
+    async def read(self, in_bulk: int) -> Any:
+        if self.stopped:
+            return None
+        if not self._begun:
+            self._begun = True
+            if type(self._items) not in _SEQUENCES:
+                return self._items
+            self._rest = iter(self._items)
+            if not in_bulk:
+                return self._rest
+        return list(islice(self._rest, in_bulk)) or None
+
+    async def aclose(self) -> None:
+        if not self._begun:
+            await close_unread(self._items, self._reading.supervisor)
+
+    def progress(self, items: int) -> Progress | None:
+        try:
+            return Progress(items, len(self._items), "items")
+        except Exception:  # it has no length, or a vast one, or a wrapper can't find one
+            return None

@@ -1,0 +1,80 @@
+"""Async context managers that neither Ctrl-C nor a frozen exception can break."""
+
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .raising import raise_as_is
+from .turns import require_trio
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def exit_context(
+    manager: AbstractAsyncContextManager[Any], error: BaseException | None
+) -> bool:
+    """Leave ``manager`` as ``async with`` does. Say whether it swallowed ``error``."""
+    if error is None:
+        await manager.__aexit__(None, None, None)
+        return False
+    try:
+        return bool(await manager.__aexit__(type(error), error, error.__traceback__))
+    except Exception as raised:
+        # To pass an error on, contextlib assigns its traceback, which a frozen one refuses.
+        try:
+            error.__traceback__ = error.__traceback__
+        except Exception as refusal:
+            if type(raised) is type(refusal) and raised.__context__ is error:
+                return False
+        raise
+
+
+class _Protected(AbstractAsyncContextManager[T]):
+    def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
+        self._manager = manager
+
+    @enable_ki_protection
+    async def __aenter__(self) -> T:
+        require_trio()
+        return await self._manager.__aenter__()
+
+    @enable_ki_protection
+    async def __aexit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        return await exit_context(self._manager, exc_value)
+
+
+def async_context(
+    generator: Callable[P, AsyncIterator[T]],
+) -> Callable[P, AbstractAsyncContextManager[T, None]]:
+    """Like `contextlib.asynccontextmanager`, for a block that users' exceptions pass through."""
+    make_manager = asynccontextmanager(generator)
+
+    @functools.wraps(generator)
+    def open_context(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return _Protected(make_manager(*args, **kwargs))
+
+    return open_context
+
+
+@async_context
+async def open_bare_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery that doesn't wrap a lone exception: our tasks are not the user's concern."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except BaseExceptionGroup as group:
+        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
+        if len(errors) > 1:
+            raise
+        raise_as_is((errors or group.exceptions)[0])

@@ -1,0 +1,106 @@
+"""Iterating what users' code gives us, and closing it in the same task."""
+
+import itertools
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, NoReturn
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .calling import call_interruptibly
+from .raising import leaves
+from .supervisor import Supervisor
+from .turns import is_cancelled
+
+# Gets an iterator, and whether what that yields must be awaited to give the item.
+Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
+
+
+def is_async(iterable: object) -> bool:
+    return hasattr(iterable, "__aiter__") and isinstance(iterable, AsyncIterable)
+
+
+def iterate(iterable: Any, consume: Consumer, supervisor: Supervisor) -> Awaitable[None]:
+    """Let ``consume`` loop over a sync or an async iterable. However that ends, close it."""
+    if is_async(iterable):
+        return _iterate_async(iterable, consume, supervisor)
+    iterator = call_interruptibly(iter, iterable)
+    if hasattr(iterator, "close"):
+        return _iterate(iterator, consume, supervisor)
+    return consume(iterator, False)  # each coroutine in between would slow every wait
+
+
+@enable_ki_protection
+async def _iterate(iterator: Iterator[Any], consume: Consumer, supervisor: Supervisor) -> None:
+    try:
+        await consume(iterator, False)
+    finally:
+        close(iterator, supervisor.fail)
+
+
+@enable_ki_protection
+async def _iterate_async(iterable: Any, consume: Consumer, supervisor: Supervisor) -> None:
+    async_iterator = call_interruptibly(aiter, iterable)
+    # A channel is the source itself, whatever iterator it hands out.
+    owner = iterable if isinstance(iterable, trio.abc.ReceiveChannel) else async_iterator
+    try:
+        with trio.CancelScope() as scope:  # opened first, as a generator may hold scopes too
+            try:
+                await consume(_steps_of(async_iterator), True)
+            except StopAsyncIteration:
+                pass
+            finally:
+                supervisor.shield(scope)
+                await _aclose(owner, supervisor)
+    except trio.Cancelled as cancelled:
+        if is_cancelled():
+            raise
+        raise RuntimeError(
+            "an async generator yielded inside a cancel scope or nursery that was then cancelled"
+        ) from cancelled
+
+
+def _steps_of(iterator: AsyncIterator[Any]) -> Iterator[Awaitable[Any]]:
+    def refuse() -> NoReturn:
+        raise RuntimeError("__anext__ raised StopIteration, and not StopAsyncIteration")
+
+    # Never give `anext` a default: with one, it can crash the interpreter.
+    return itertools.chain(map(anext, itertools.repeat(iterator)), iter(refuse, None))
+
+
+def close(iterator: object, on_error: Callable[[Exception], None]) -> None:
+    method = getattr(iterator, "close", None)
+    if method is not None:
+        try:
+            method()
+        except Exception as error:
+            on_error(error)
+
+
+async def close_unread(iterable: object, supervisor: Supervisor) -> None:
+    """Close a source that was never iterated, if it is its own iterator."""
+    if isinstance(iterable, AsyncIterator | trio.abc.ReceiveChannel):
+        with trio.CancelScope() as scope:
+            supervisor.shield(scope)
+            await _aclose(iterable, supervisor)
+    elif isinstance(iterable, Iterator):
+        close(iterable, supervisor.fail)
+
+
+async def _aclose(owner: object, supervisor: Supervisor) -> None:
+    method = getattr(owner, "aclose", None)
+    if method is None:
+        return
+    try:
+        await method()
+    except Exception as error:
+        supervisor.fail(error)
+    except trio.Cancelled:
+        pass  # it comes again at the next checkpoint, and here it would replace a failure
+    except BaseExceptionGroup as group:
+        # A generator that holds a nursery wraps the GeneratorExit that closes it.
+        for member in leaves(group):
+            if isinstance(member, Exception):
+                supervisor.fail(member)
+            elif not isinstance(member, GeneratorExit | trio.Cancelled):
+                raise member from None

@@ -1,0 +1,28 @@
+"""Mistakes in a program that show only once it runs."""
+
+from types import AsyncGeneratorType, GeneratorType
+
+
+class ProgramError(Exception):
+    """The program's fault and not an item's, so no retry or error handler applies."""
+
+
+class SyncFunctionError(ProgramError, TypeError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name!r} is a sync function, so on trio's thread it can neither run in several "
+            'workers nor time out; make it an async def, or pass run_in="thread" for '
+            'blocking calls or run_in="process" for computation'
+        )
+
+
+class StrayGeneratorError(ProgramError, TypeError):
+    pass
+
+
+def check_ran(result: object) -> None:
+    """Refuse a generator from a function whose result is never iterated."""
+    if type(result) is GeneratorType or type(result) is AsyncGeneratorType:
+        raise StrayGeneratorError(
+            "the function returned a generator, whose body would never run; take out the yield"
+        )

@@ -1,0 +1,1 @@
+"""Reading text files. Everything here blocks, and knows nothing of trio."""

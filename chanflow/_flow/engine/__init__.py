@@ -1,0 +1,1 @@
+"""Where a flow's calls run, and how a run begins and ends."""

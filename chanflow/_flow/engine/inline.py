@@ -1,0 +1,242 @@
+"""A segment that reads a source or a link, and makes its calls itself, one at a time."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import length_hint
+from typing import Any
+
+import trio
+from trio.lowlevel import checkpoint_if_cancelled
+
+from ..._base.iterating import is_async, iterate
+from ..._base.stopwatch import Stopwatch
+from ..._base.turns import TURN_SECONDS, is_cancelled
+from ..._workers.functions import kind_of
+from ..operators.base import Gives
+from ..sources.base import Reader
+from ..sources.channels import ChainReader
+from ..stages import OperatorStage
+from ..statistics import Progress, StageStatistics
+from .driver import Driver
+from .failures import Ended
+from .links import Link, LinkEnd
+from .shape import Shape
+from .shared import Shared
+from .steps import Step
+
+# After `stop`, a silent source must not keep partial batches back for longer than this.
+_LINGER_SECONDS = 0.1
+_MOST_COPIED = 1024
+
+
+class LinkReader(ChainReader):
+    name = ""
+
+    def __init__(self, inlets: Sequence[LinkEnd[Any]]) -> None:
+        super().__init__(inlets[0])
+        link = inlets[0]._link
+        self._at_once = 0 if link.is_buffer else link.shape.capacity
+
+    async def read(self, in_bulk: int) -> Any:
+        return await super().read(in_bulk or self._at_once)
+
+    async def aclose(self) -> None:
+        """The segment leaves its links, once it has cancelled their senders."""
+
+
+class InlineSegment(Driver):
+    def __init__(
+        self,
+        shared: Shared,
+        shape: Shape,
+        inputs: Sequence[Link],
+        open_reader: Callable[[Sequence[LinkEnd[Any]]], Reader] = LinkReader,
+    ) -> None:
+        super().__init__(shared, shape, inputs, shared.timed)
+        self.reader = reader = open_reader(self.inlets)
+        self.strict_chains = reader.strict_chains
+        self.origin.name = reader.name
+        self._is_async = False  # it has an `async def` stage
+        self._holders: list[Step] = []
+        self._taken: Iterator[Any] = iter(())  # what is left of a list from the reader
+        self._stopping = False
+        self._starved = Stopwatch(self.now)
+        self._reading: trio.CancelScope | None = None
+        self._iterating: trio.CancelScope | None = None  # around an async source's iterator
+        self._sending: trio.CancelScope | None = None
+
+    @property
+    def name(self) -> str:
+        return " + ".join(step.name for step in (self.origin, *self.origin.later()) if step.name)
+
+    def can_take(self, stage: OperatorStage) -> bool:
+        """Whether nothing that ``stage`` should overlap with, or be on time despite, is here."""
+        if stage.operator.has_deadlines:
+            steps = self.origin.later()
+            return self.reader.can_time_out and not any(step.calls for step in steps)
+        if stage.fn is None:
+            return True
+        if self._is_async:
+            return False
+        return kind_of(stage.fn) != "async" or not (self.origin.next or self.reader.is_async)
+
+    def add(self, stage: OperatorStage) -> Step:
+        step = super().add(stage)
+        self._is_async |= stage.fn is not None and kind_of(stage.fn) == "async"
+        if stage.operator.gives is Gives.LISTS or stage.operator.has_deadlines:
+            self._holders.append(step)
+        return step
+
+    async def feed(self) -> None:
+        reader, origin = self.reader, self.origin
+        try:
+            await checkpoint_if_cancelled()
+            if not (needed := self.items_needed()):
+                self.satisfy()
+                return
+            reader.begin(needed)
+            self._profile.toggle_timing()
+            while (items := await self._read()) is not None:
+                if type(items) is list:
+                    self._taken = iter(items)
+                    await self._loop(self._taken, False)
+                elif is_async(items):
+                    await self._loop_async(items)
+                else:
+                    await iterate(items, self._loop, self.shared)
+        except Exception as error:
+            if self.inlets:
+                raise Ended.upstream(error, origin) from None
+            origin.failed += 1
+            raise self.failed(origin.name, origin.given, error, origin) from None
+        finally:
+            self.cancel_upstream()
+            self.outlet.flush_nowait()  # closing may be slow
+            await reader.aclose()
+
+    async def _read(self) -> Any:
+        while True:
+            deadline = await self._get_ready()
+            is_timed = self._holders and (deadline < math.inf or self.shared.may_linger)
+            with self._starved:
+                if not (is_timed and self.reader.can_time_out):
+                    in_bulk = 0 if self.origin.next else min(self.outlet.stride(), _MOST_COPIED)
+                    return await self.reader.read(in_bulk)
+                with trio.CancelScope(deadline=deadline) as self._reading:
+                    self._stop_lingering()
+                    return await self.reader.read(0)
+            if self._stopping and self.shared.may_linger:
+                await self._flush_holders(math.inf)
+
+    async def _get_ready(self) -> float:
+        """Wait until there is demand, flush what is due, and return the next deadline."""
+        while True:
+            # A slow stage works one item ahead, so that it overlaps with the next.
+            if self.outlet.demand and self._profile.seconds_per_item < TURN_SECONDS:
+                await self.outlet.demand.wait()
+            if not self._holders:
+                return math.inf
+            now = trio.current_time()
+            deadline = min(step.operator.deadline(now) for step in self._holders)
+            if deadline > now:
+                return deadline
+            await self._flush_holders(now)
+
+    async def _flush_holders(self, now: float) -> None:
+        for step in self._holders:
+            self._begin_stretch(step)
+            await self._give(step, step.operator.flush(now))
+            await self._end_stretch()
+
+    async def _loop(self, items: Iterator[Any], awaited: bool) -> None:
+        origin = self.origin
+        if awaited and not origin.waits:
+            await self._begin_waiting(origin)
+        while True:
+            self._begin_stretch(origin)
+            if origin.next is None and items is self._taken:
+                ran_out = self._copy(items)
+            else:
+                ran_out = await self._drive(items, origin, awaited)
+            await self._end_stretch()
+            if ran_out or (self._hurried and items is not self._taken):
+                return
+            if self._holders or self.outlet.demand:
+                await self._get_ready()
+
+    async def _loop_async(self, items: Any) -> None:
+        with trio.CancelScope() as self._iterating:
+            await iterate(items, self._loop, self.shared)
+        self._iterating, self._in_source = None, False
+        self._profile.switch(None)
+        late, self._set_aside = self._set_aside, None
+        if late:  # it came just as `stop` cancelled the wait for it
+            self._taken = iter(late)
+            await self._loop(self._taken, False)
+
+    # An async generator may hold cancel scopes of its own while it is paused at a yield. They
+    # must not cost an item that has been read, so they are left for the generator to notice.
+
+    async def _flush(self) -> None:
+        if self._iterating is None:
+            return await super()._flush()
+        with trio.CancelScope(shield=not self.cancelled) as self._sending:
+            await super()._flush()
+
+    def _is_held_by_source(self) -> bool:
+        if self._iterating is None or self.cancelled or not is_cancelled():
+            return False
+        self._iterating.shield = True
+        is_the_generators = is_cancelled()
+        self._iterating.shield = False
+        return is_the_generators
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self._sending is not None:
+            self._sending.shield = False
+
+    def stop(self) -> None:
+        if self._stopping or self.outlet.closed:
+            return
+        self._stopping = True
+        self._stop_lingering()
+        if self.inlets:
+            return
+        if self._in_source and self._iterating is not None:
+            self._set_aside = []
+            self._iterating.cancel()
+        self.reader.stop()
+        if self.reader.can_leave:
+            self._hurry()
+
+    def _stop_lingering(self) -> None:
+        scope, holds = self._reading, any(step.operator.held for step in self._holders)
+        if scope is not None and holds and self._stopping and self.shared.may_linger:
+            scope.deadline = min(scope.deadline, trio.current_time() + _LINGER_SECONDS)
+
+    def progress(self) -> Progress | None:
+        return self.reader.progress(self.origin.given + self._unstarted)
+
+    @property
+    def _unstarted(self) -> int:
+        return length_hint(self._taken) + self.reader.read_ahead
+
+    def surplus(self, over: bool) -> int:
+        unstarted = self.origin.shape.surplus(copy.copy(self._taken)) if over else 0
+        return super().surplus(over) + unstarted
+
+    def statistics(self, over: bool) -> list[StageStatistics]:
+        origin, unstarted, figures = self.origin, self._unstarted, []
+        reading = self._starved.seconds + self._profile.seconds(origin)
+        for step, entered, produced in origin.count():
+            if step is origin and not self.inlets:
+                times = {"busy": reading}
+            else:
+                times = {"busy": self._profile.seconds(step), "starved": reading}
+            if step.name or step is self.last:
+                received = entered + unstarted
+                figures.append(self._describe(step, received, produced, unstarted, over, **times))
+                unstarted = 0
+        return figures

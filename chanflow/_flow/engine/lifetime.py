@@ -1,0 +1,182 @@
+"""One run of a plan: starting its segments, ending them, and what it has to report."""
+
+from typing import Self
+
+import attrs
+from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
+
+from ..._base.raising import is_cancellation, raise_as_is
+from ..plan import Plan
+from ..stages import BufferStage
+from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
+from .links import Buffer, Link
+from .outlets import Outlet
+from .shared import Shared
+from .wiring import Wiring
+
+
+class Execution(Shared):
+    """Its ``async with`` block starts a task for each segment that the caller doesn't run.
+
+    Args:
+        plan: What to run.
+        outlet: Where the results go. By default, to a link that a `Run` will read.
+        timed: Whether anyone may look at the statistics' times.
+    """
+
+    def __init__(self, plan: Plan, outlet: Outlet | None = None, *, timed: bool = True) -> None:
+        super().__init__(timed=timed)
+        self._starts_tasks = _claim(plan)
+        self.outcome: Outcome = "running"
+        self._stopped = False
+        self._raised: BaseException | None = None
+        self._began = self.turn.now()
+        self._ended: float | None = None
+        wiring = Wiring(self)
+        self._in_caller = None if outlet is None else wiring.to_outlet(plan, outlet)
+        self.outlet = wiring.to_consumer(plan) if outlet is None else outlet
+        self.segments, self._sources = wiring.segments, wiring.sources
+
+    @enable_ki_protection
+    async def __aenter__(self) -> Self:
+        if len(self.segments) > 1 or self._starts_tasks or self.outlet.is_awaited:
+            await super().__aenter__()
+        for segment in self.segments:
+            outlet = segment.outlet
+            if isinstance(outlet, Buffer) and outlet.stage.pace is not None:
+                self.steering.pace(self.nursery, outlet.chain, outlet.stage.pace)
+            if segment is not self._in_caller:
+                self.start(segment.run_in_task, f"chanflow stage {segment.name}")
+        return self
+
+    @enable_ki_protection
+    async def run_to_the_end(self) -> Self:
+        """Run the last segment in the caller's task. If it is all there is, open no nursery."""
+        last = self.segments[-1]
+        async with self:
+            try:
+                await last.run()
+                if last.cancelled or self.outlet.failure is None:
+                    await checkpoint_if_cancelled()
+            except BaseException as error:
+                self.leave(error, has_read_all=True)
+                raise
+            if self.outlet.failure is not None:
+                raise_as_is(self.hand_over(self.outlet.failure))
+            self.finish()
+        return self
+
+    async def join(self) -> None:
+        """Wait until every segment has ended. Raise any error from their clean-up."""
+        await self.idle()
+        if self.failure is not None and self.outcome != "failed":
+            self.outcome = "failed"
+            raise_as_is(self.hand_over(self.failure))
+
+    def stop(self) -> None:
+        if not self.outlet.closed:
+            self._stopped = True
+            for segment in self.segments:
+                segment.stop()
+
+    def finish(self) -> None:
+        """The consumer has had every result."""
+        self._conclude("stopped" if self._stopped else "exhausted")
+
+    def hand_over(self, failure: BaseException) -> BaseException:
+        """The consumer is getting ``failure``."""
+        self._conclude("failed")
+        self._raised = failure
+        self.notes.add_others(failure)
+        self.doom(failure)
+        self.withdraw(failure)  # the consumer may catch it
+        return failure
+
+    def leave(self, error: BaseException | None, *, has_read_all: bool) -> None:
+        """The consumer has gone before the end, with ``error`` if it has one."""
+        if self.outcome != "running":
+            return
+        cancelled = error is not None and is_cancellation(error)
+        if cancelled and has_read_all and self.failure is not None:
+            # It was next in line, and may well be why the consumer is being cancelled.
+            self.fail(self.hand_over(self.failure))
+        else:
+            self._conclude("cancelled")
+            self.doom(None if cancelled else error)
+
+    def on_interrupted(self) -> None:
+        for segment in self.segments:
+            segment.interrupt()
+
+    def on_cancelled(self) -> None:
+        self.doom(None)
+        for segment in self.segments:
+            segment.cancel()
+
+    def conclude(self, from_body: BaseException | None, from_tasks: list[BaseException]) -> None:
+        self._ended = self.turn.now()
+        if self._raised is not None:
+            self.notes.add_others(self._raised)
+        try:
+            super().conclude(from_body, from_tasks)
+        except Exception:
+            self.outcome = "failed"
+            raise
+
+    def _conclude(self, outcome: Outcome) -> None:
+        if self.outcome == "running":
+            self.outcome = outcome
+
+    def statistics(self) -> RunStatistics:
+        over = self._ended is not None or (self.is_idle and self.outcome != "running")
+        stages: list[StageStatistics] = []
+        pressures = []
+        surplus = 0
+        for segment in self.segments:
+            figures = segment.statistics(over)
+            pressures += [(max(each.busy, segment.pressure), each.name) for each in figures]
+            _append(stages, figures)
+            surplus += segment.surplus(over)
+            if isinstance(segment.outlet, Link):
+                surplus += segment.outlet.surplus
+            if isinstance(segment.outlet, Buffer):
+                stages.append(segment.outlet.statistics())
+        pressures.append((self.outlet.blocked_seconds, "consumer"))
+        pressure, bottleneck = max(pressures, key=lambda pair: pair[0])
+        return RunStatistics(
+            stages=tuple(stages),
+            lost=surplus + sum(stage.dropped + stage.failed + stage.abandoned for stage in stages),
+            bottleneck=bottleneck if pressure else None,
+            outcome=self.outcome,
+            elapsed=(self.turn.now() if self._ended is None else self._ended) - self._began,
+            progress=self._progress(),
+        )
+
+    def _progress(self) -> Progress | None:
+        parts = [segment.progress() for segment in self._sources]
+        known = [part for part in parts if part is not None]
+        if len(known) < len(parts) or len({part.unit for part in known}) > 1:
+            return None
+        done, total = sum(part.done for part in known), sum(part.total for part in known)
+        return Progress(done, total, known[0].unit)
+
+
+def _claim(plan: Plan) -> bool:
+    """Refuse a plan that can't run again, and say whether a source of its starts tasks."""
+    plans = list(plan.walk()) if plan.inputs else [plan]
+    for each in plans:
+        for stage in each.stages:
+            if type(stage) is BufferStage:
+                stage.check_can_open()
+    for each in plans:
+        each.source.claim()
+    return any(each.source.starts_tasks for each in plans)
+
+
+def _append(stages: list[StageStatistics], figures: list[StageStatistics]) -> None:
+    """A segment that only empties the stage before it has no name, and counts as part of that."""
+    if figures[0].name:
+        stages += figures
+    else:
+        abandoned = stages[-1].abandoned + figures[0].abandoned
+        stages[-1] = attrs.evolve(stages[-1], emitted=figures[0].emitted, abandoned=abandoned)

@@ -1,0 +1,192 @@
+"""The chains between segments. A link owns its read-ahead, and counts its readers."""
+
+import math
+from typing import Any, Protocol, Self, TypeVar
+
+import attrs
+
+from ..._base.bell import Bell
+from ..._base.stopwatch import Stopwatch
+from ..._base.supervisor import Supervisor
+from ..._chain.labelled import build_chain
+from ..._chain.options import ChainSettings, DropReason
+from ..._chain.overflow import Overflow
+from ..._chain.receive import ReceiveChain, Receiver
+from ..._chain.send import SendChain
+from ..._chain.state import Chain
+from ..._control.demand import Demand
+from ..._control.scaling import Load
+from ..stages import BufferStage
+from ..statistics import StageStatistics
+from .outlets import ChannelOutlet
+from .shape import Shape
+
+T = TypeVar("T", covariant=True)
+
+
+class Neighbour(Protocol):
+    """What a link needs of the segments on either side of it."""
+
+    bell: Bell
+    shape: Shape
+    strict_chains: tuple[Chain[Any], ...]
+
+    def cancel(self) -> None: ...
+    def satisfy(self) -> None: ...
+    def may_end_early(self) -> bool: ...
+    def items_needed(self) -> float: ...
+
+
+class Link(ChannelOutlet):
+    is_buffer = False
+
+    def __init__(self, sender: Neighbour, settings: ChainSettings) -> None:
+        self.sender = sender
+        self.shape = sender.shape
+        self.name = settings.name or "link"
+        self.strict_chains = sender.strict_chains
+        self.readers: list[Neighbour] = []
+        self.surplus = 0  # of what it has dropped; see `Shape.surplus`
+        self._ends: set[Receiver[Any]] = set()
+        if self.shape.depth or self.is_buffer:
+            settings = attrs.evolve(settings, on_drop=self._on_drop)
+        self.chain = build_chain(settings)
+        self.tx = SendChain[Any](self.chain)
+        super().__init__(self.tx)
+        self.starved = Stopwatch(self._turn.now)
+        if self.strict_chains and not self.is_buffer:
+            self.demand = Demand(self.strict_chains, self.shape.capacity, sender.bell, self.blocked)
+            self.chain.set_gate(self.demand)
+
+    def take_over_slack(self) -> None:
+        """Hold what the sender could, so that a quick reader seldom finds the link empty."""
+        self.tx.resize(self.shape.capacity + self.slack - 1)
+        self.slack = 1
+
+    def _on_drop(self, item: Any, reason: DropReason) -> None:
+        self.surplus += self.shape.surplus([item])
+
+    @property
+    def fill(self) -> float:  # type: ignore[override]
+        return self.chain.fill
+
+    def emitted(self, produced: int) -> int:
+        return self.chain.delivered
+
+    def close(self, failure: BaseException | None) -> None:
+        super().close(failure)
+        self.chain.seal(failure)  # even if user code left clones open
+        self.tx.close()
+
+    def may_end_early(self) -> bool:
+        return any(reader.may_end_early() for reader in self.readers)
+
+    def items_needed(self) -> float:
+        return max((reader.items_needed() for reader in self.readers), default=math.inf)
+
+    def leave(self, end: Receiver[Any], supervisor: Supervisor) -> None:
+        """Close a reader's end. Once the last has left, the sender is cancelled."""
+        if end not in self._ends:
+            return
+        self._ends.remove(end)
+        try:
+            if not self._ends:
+                self.sender.cancel()
+            Receiver.close(end)
+            if not self._ends:
+                self.chain.discard_all("closed")  # even if user code left clones open
+        except Exception as error:  # from a buffer's on_drop
+            supervisor.fail(error)
+
+    def load(self) -> Load:
+        """The demand on a pool that reads this link, with what waits for it in strict chains."""
+        load, waiting = Load.of(self.chain), 0
+        if self.demand is not None and not self.demand.is_open:
+            waiting = min(self.shape.capacity, sum(chain.held for chain in self.strict_chains))
+        return attrs.evolve(
+            load,
+            backlog=load.backlog + waiting,
+            senders_waiting=load.senders_waiting or min(1, waiting + len(self.pending)),
+        )
+
+
+class Buffer(Link):
+    """A ``buffer`` stage is no task. It is the link between its neighbours."""
+
+    is_buffer = True
+
+    def __init__(self, sender: Neighbour, stage: BufferStage) -> None:
+        super().__init__(sender, attrs.evolve(stage.settings, name=stage.name))
+        self.strict_chains = (self.chain,) if stage.settings.is_strict else ()
+        self.stage = stage
+        self._abandoned = 0
+
+    def _on_drop(self, item: Any, reason: DropReason) -> None:
+        super()._on_drop(item, reason)
+        self._abandoned += reason == "closed"
+        if self.stage.settings.on_drop is not None:
+            self.stage.settings.on_drop(item, reason)
+
+    def emitted(self, produced: int) -> int:
+        return self.chain.offered
+
+    def items_needed(self) -> float:
+        return math.inf if self.strict_chains else super().items_needed()
+
+    def statistics(self) -> StageStatistics:
+        counts = self.chain.statistics()
+        dropped = counts.dropped + counts.rejected - self._abandoned
+        return StageStatistics(
+            self.name, counts.offered, counts.delivered, 0, dropped, self._abandoned, 0, counts.fill
+        )
+
+
+class LinkEnd(Receiver[T]):
+    """A reader's end of a link."""
+
+    __slots__ = ("_link",)
+
+    def __init__(self, link: Link, *, counted: bool = True) -> None:
+        super().__init__(link.chain)
+        self._link = link
+        if counted:
+            link._ends.add(self)
+
+    async def _wait(self) -> T:
+        link = self._link
+        with link.starved:
+            item = await super()._wait()
+        if link.demand is not None:
+            link.demand.served()
+        return item
+
+    def _strict_chains(self) -> tuple[Chain[Any], ...]:
+        return self._link.strict_chains
+
+
+class LentReceiver(LinkEnd[Any], ReceiveChain[Any]):
+    """A link's receive end for ``through``. Closing it doesn't make its stage leave the link."""
+
+    __slots__ = ()
+
+    def clone(self) -> Self:
+        self._check_open()
+        return type(self)(self._link, counted=False)
+
+
+class LentSender(SendChain[Any]):
+    """A link's send end for ``through``, which times its waits."""
+
+    __slots__ = ("_link",)
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link.chain)
+        self._link = link
+
+    async def _wait(self, item: Any, label: Any, policy: Overflow) -> None:
+        with self._link.blocked:
+            await super()._wait(item, label, policy)
+
+    def clone(self) -> Self:
+        self._check_open()
+        return type(self)(self._link)

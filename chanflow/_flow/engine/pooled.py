@@ -1,0 +1,208 @@
+"""A pooled stage's own task, which takes finished calls through the operator.
+
+Workers never wait for the output. They file entries in the outbox, and the window, which
+moves only when entries have left, is what holds them back.
+"""
+
+from collections import deque
+from typing import Any
+
+import attrs
+import trio
+
+from ..._base.contexts import open_bare_nursery
+from ..._base.stopwatch import Stopwatch
+from ..._chain.hooks import Watcher
+from ..._chain.receive import ReceiveChain
+from ..._control.auto import Auto
+from ..._control.scaling import Load
+from ..._workers.jobs.lanes import Job
+from ..._workers.jobs.trips import OVERDUE_SECONDS
+from ..stages import OperatorStage
+from ..statistics import StageStatistics
+from .driver import Driver
+from .failures import Ended
+from .links import Link
+from .shared import Shared
+from .steps import Step
+from .workers import StagePool
+
+
+class PooledSegment(Driver):
+    def __init__(self, shared: Shared, link: Link, stage: OperatorStage) -> None:
+        super().__init__(shared, link.shape, [link], timed=False)
+        self._link = link
+        self._step = self.add(stage._replace(fn=None))  # the workers call it
+        self._step.fn = self._apply
+        self._pool = pool = StagePool(self, link, stage)
+        self._entries: deque[tuple[Job, Any]] = deque()  # those that the loop is going through
+        self._position_applied = 0
+        self._watcher = Watcher(self.bell.ring)
+        self._alive = Stopwatch(self.now)
+        if pool.resources is not None:
+            shared.resources.append(pool.resources)
+        if link.demand is not None:
+            link.demand.stated = pool.can_start
+
+    @property
+    def name(self) -> str:
+        return self._step.name
+
+    async def work(self) -> None:
+        pool, workers = self._pool, self._step.stage.options.workers
+        pool.intake.limit = int(min(pool.intake.limit, self.items_needed()))
+        async with open_bare_nursery() as nursery:
+            pool.start(nursery)
+            scaling = None
+            if isinstance(workers, Auto):
+                scaling = self.shared.steering.scale(nursery, pool, workers, self._load)
+            try:
+                with self._alive:
+                    await super().work()
+            except Ended as ended:
+                self.end(ended.error)  # now, as resources wait to hear what comes of it
+                pool.cancel()
+            except BaseException as error:
+                if not isinstance(error, trio.Cancelled):
+                    self.shared.doom(error)
+                pool.cancel()
+                raise
+            else:
+                (pool.close if pool.intake.drained else pool.cancel)()
+                if scaling is not None:
+                    scaling.cancel()
+
+    async def feed(self) -> None:
+        pool, intake, trips = self._pool, self._pool.intake, self._pool.trips
+        while True:
+            if trips.out:
+                trips.cut_overdue_short()
+            if trips.wanted_window:
+                intake.fill()  # a link holds too little for one trip
+            if self.outlet.demand is not None:
+                self._fit_window_to_demand()
+            pool.dispatch()
+            if intake.drained:  # last, since taking from the input may be what finds its end
+                break
+            if await self._pass_on():
+                await self._end_stretch()
+                intake.passed = pool.outbox.wanted
+            elif trips.out:
+                with trio.move_on_after(OVERDUE_SECONDS):
+                    await self.bell.wait()
+            else:
+                await self.bell.wait()
+                self.shared.turn.restart()
+        assert intake.ending is not None
+        if not isinstance(intake.ending, trio.EndOfChannel):
+            raise Ended.upstream(intake.ending, self.origin)
+
+    def _fit_window_to_demand(self) -> None:
+        """Past a strict chain, keep no more in hand than the next stage has been taking."""
+        pool, demand = self._pool, self.outlet.demand
+        if demand is not None and demand.is_open:
+            pool.set_window()
+        elif pool.is_backed_up():
+            pool.intake.window = max(1, pool.intake.started - pool.intake.passed)
+
+    async def _pass_on(self) -> bool:
+        """Take the next finished work through the operator, and say whether there was any."""
+        pool, outbox, step = self._pool, self._pool.outbox, self._step
+        # Into a full output, small pieces keep the window moving and the workers even.
+        most = max(self.outlet.room, 1 + self.shape.capacity // 8)
+        if self.strict_chains:
+            most = self.outlet.stride()
+        entries = outbox.take(most)
+        special = None if entries else outbox.peek_special()
+        # These come before any entry that has been filed so far.
+        streamed = self._take_streamed(pool.shared_stream[1]) if pool.shared_stream else None
+        if special is not None and special.stream is not None:
+            if (streamed := self._take_streamed(special.stream)) is None:
+                outbox.remove_special()
+                return True
+            special = None
+        if not (entries or special or streamed):
+            return False
+        self._begin_stretch(self.origin)
+        if streamed:
+            await self._give(step, streamed)
+        if pool.bare:
+            self._copy(entries)
+        elif entries:
+            self._entries.extend(entries)
+            await self._push(self.origin, (job[1] for job, _ in entries))
+        if special is not None:
+            outbox.remove_special()
+            if not isinstance(special.error, Exception):
+                assert special.error is not None
+                raise special.error
+            await self._report(step, special.item, special.error)
+        return True
+
+    def _take_streamed(self, rx: ReceiveChain[Any]) -> list[Any] | None:
+        """Return what a generator has yielded so far, or None once it has ended."""
+        chain = rx._chain
+        if rx._has_ended():
+            return None
+        results: list[Any] = []
+        chain.take_more(results, chain.held)
+        if not results:
+            chain.listen(self._watcher)
+        return results
+
+    def _apply(self, item: Any) -> Any:
+        (self._position_applied, _), result = self._entries.popleft()
+        self._pool.intake.unfinished.pop(self._position_applied, None)
+        return self._step.operator.apply(item, result)
+
+    def _position(self, step: Step) -> int:
+        return self._position_applied
+
+    def stop(self) -> None:
+        self._pool.intake.stop()
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        self._pool.intake.limit = 0
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._pool.cancel()
+
+    def satisfy(self) -> None:
+        super().satisfy()
+        if self._pool.resources is not None:
+            self._pool.resources.succeed()
+
+    def _load(self) -> Load:
+        load, intake = self._link.load(), self._pool.intake
+        return attrs.evolve(
+            load,
+            fill=max(load.fill, min(1.0, intake.pending / self._link.shape.capacity)),
+            backlog=load.backlog + intake.pending,
+            arrived=load.arrived + intake.added,
+            blocked_time=self.outlet.blocked_seconds,
+            emitted=intake.passed,
+        )
+
+    @property
+    def pressure(self) -> float:  # type: ignore[override]
+        hindered = self._pool.intake.starved.seconds + self.outlet.blocked_seconds
+        return max(0.0, self._alive.seconds - hindered)
+
+    def surplus(self, over: bool) -> int:
+        unfinished = self._link.shape.surplus(self._pool.intake.unfinished.values()) if over else 0
+        return super().surplus(over) + self._pool.surplus + unfinished
+
+    def statistics(self, over: bool) -> list[StageStatistics]:
+        pool, intake = self._pool, self._pool.intake
+        _, (step, entered, produced) = self.origin.count()
+        received = self._link.chain.delivered + intake.added - intake.skipped
+        figures = {
+            "failed": step.failed + pool.failed,
+            "workers": pool.size,
+            "busy": pool.mean_busy_time(),
+            "starved": intake.starved.seconds,
+        }
+        unseen = received - entered - pool.failed
+        return [self._describe(step, received, produced, unseen, over, **figures)]

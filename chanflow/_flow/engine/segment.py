@@ -1,0 +1,175 @@
+"""What every segment does at its edges.
+
+However a segment ends, it cancels everything upstream, leaves its input links, and closes or
+fails its outlet. That alone takes a run down from any point.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..._base.bell import Bell
+from ..._base.raising import add_note, leaves, raise_as_is
+from ..._chain.state import Chain
+from ..._workers.functions import is_items_own, not_an_ending
+from ..stages import OperatorStage
+from ..statistics import StageStatistics
+from .failures import Ended, is_from_cleanup
+from .links import Link, LinkEnd
+from .outlets import Outlet
+from .shape import Shape
+from .shared import Shared
+from .steps import Step
+
+
+class Segment(ABC):
+    """One task's share of a run.
+
+    Attributes:
+        shape: That of its results.
+        strict_chains: The chains upstream that it must not read ahead of.
+        bell: Wakes it when there is demand, or finished work.
+        pressure: The time for which it held the run up, if that is more than its busy time.
+    """
+
+    outlet: Outlet
+    pressure = 0.0
+
+    def __init__(self, shared: Shared, shape: Shape, inputs: Sequence[Link]) -> None:
+        self.shared = shared
+        self.shape = shape
+        self.now = shared.turn.now
+        self.bell = Bell()
+        self.cancelled = False
+        self.inlets: list[LinkEnd[Any]] = []
+        self.strict_chains: tuple[Chain[Any], ...] = ()
+        self._scope: trio.CancelScope | None = None
+        for link in inputs:
+            link.readers.append(self)
+            self.inlets.append(LinkEnd(link))
+            self.strict_chains += link.strict_chains
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    async def work(self) -> None: ...
+
+    @abstractmethod
+    def statistics(self, over: bool) -> list[StageStatistics]:
+        """One for each of its stages. Nothing counts as abandoned until the run is ``over``."""
+
+    def surplus(self, over: bool) -> int:
+        """The `Shape.surplus` of what it has lost."""
+        return 0
+
+    def may_end_early(self) -> bool:
+        return self.outlet.may_end_early()
+
+    def items_needed(self) -> float:
+        return math.inf
+
+    def stop(self) -> None:  # noqa: B027
+        """Take on no new work, and finish the rest."""
+
+    def interrupt(self) -> None:
+        """Start nothing more. Unlike `cancel`, this is safe inside someone else's cancellation."""
+        self.cancelled = True
+
+    def cancel(self) -> None:
+        self.interrupt()
+        if self._scope is not None:
+            self._scope.cancel()
+        self.cancel_upstream()
+
+    def cancel_upstream(self) -> None:
+        for inlet in self.inlets:
+            inlet._link.leave(inlet, self.shared)
+
+    def satisfy(self) -> None:
+        """A stage here or downstream has had enough, so the work up to it has gone well."""
+        for inlet in self.inlets:
+            inlet._link.sender.satisfy()
+
+    async def run_in_task(self) -> None:
+        with trio.CancelScope() as self._scope:
+            if self.cancelled:
+                self._scope.cancel()
+            await self.run()
+
+    @enable_ki_protection
+    async def run(self) -> None:
+        """Only Ctrl-C, a cancellation and their like are raised. The outlet gets any failure."""
+        ending = None
+        try:
+            await self.work()
+        except BaseException as escaped:
+            ending, fatal = self._sort(escaped)
+            if fatal is not None:
+                raise_as_is(fatal)
+        finally:
+            self.end(ending)
+
+    def end(self, failure: BaseException | None) -> None:
+        if self.outlet.closed:
+            return
+        if self.cancelled:  # a buffer's Redirect may pass this on
+            failure = RuntimeError("the run was cancelled") if failure is None else failure
+        elif failure is not None and not self.outlet.may_end_early():
+            self.shared.doom(None if isinstance(failure, trio.Cancelled) else failure)
+        self.cancel_upstream()
+        self.outlet.close(failure)
+
+    def _sort(self, escaped: BaseException) -> tuple[BaseException | None, BaseException | None]:
+        """Return what the outlet fails with, and what must be raised further."""
+        failures, fatal = [], []
+        for error in leaves(escaped):
+            if isinstance(error, Ended):
+                failures.append(error.error)
+            elif isinstance(error, Exception):
+                failures.append(self._clean_up_failed(error))
+            else:
+                fatal.append(error)
+        fatal.sort(key=lambda error: isinstance(error, trio.Cancelled))
+        return [*failures, *fatal][0], fatal[0] if fatal else None
+
+    def crash(self, error: BaseException) -> None:
+        """End at once, since a task of this segment's has raised ``error``."""
+        if isinstance(error, Exception):
+            error = self._clean_up_failed(error)
+        self.shared.doom(error)
+        self.end(error)
+        self.cancel()
+
+    def _clean_up_failed(self, error: Exception) -> BaseException:
+        failure = not_an_ending(error)
+        add_note(failure, f"while setting up or cleaning up stage {self.name!r}")
+        self.shared.fail(failure)
+        return failure
+
+    def failed(
+        self, name: str, position: int | None, error: Exception, step: Step | None = None
+    ) -> Ended:
+        """Record a failure that ends the segment, and stop the work upstream of it."""
+        failure = not_an_ending(error)
+        self.shared.notes.record(failure, name, position)
+        if is_from_cleanup(error):
+            self.shared.fail(failure)
+        elif not (self.cancelled or self._may_be_cut_off(step)):
+            self.shared.doom(failure)
+        self.cancel_upstream()
+        return Ended(failure, step)
+
+    def _may_be_cut_off(self, step: Step | None) -> bool:
+        """Whether a ``take`` may have enough before a failure in ``step`` reaches it."""
+        return self.outlet.may_end_early()
+
+
+def absorbs(stage: OperatorStage, error: Exception) -> bool:
+    """Whether the stage's ``on_error`` takes ``error``."""
+    return stage.options.on_error is not None and is_items_own(error) and not is_from_cleanup(error)

@@ -1,0 +1,35 @@
+"""What the segments of one run share."""
+
+from functools import cached_property
+
+from ..._base.supervisor import Supervisor
+from ..._base.turns import current_turn
+from ..._control.steering import Steering
+from ..._workers.resources import Resources
+from .failures import Notes
+
+
+class Shared(Supervisor):
+    def __init__(self, *, timed: bool) -> None:
+        super().__init__()
+        self.turn = current_turn()
+        self.timed = timed  # someone may look at its statistics
+        self.notes = Notes()
+        self.resources: list[Resources] = []
+        self.failure: BaseException | None = None  # what the run is bound to end with
+        self.may_linger = False  # see `Reader.may_linger`
+
+    @cached_property
+    def steering(self) -> Steering:
+        return Steering()
+
+    def doom(self, error: BaseException | None) -> None:
+        """The run can no longer end well. With no ``error``, it has been cancelled."""
+        if isinstance(error, Exception):
+            self.failure = error
+        for resources in self.resources:
+            resources.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        super().fail(error)
+        self.doom(error)

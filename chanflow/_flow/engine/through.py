@@ -1,0 +1,77 @@
+"""The ``through`` stage."""
+
+import trio
+
+from ..._base.calling import call_and_await
+from ..._base.mistakes import check_ran
+from ..._base.raising import leaves
+from ..._base.stopwatch import Stopwatch
+from ..._chain.errors import SenderFailed
+from ..stages import ThroughStage
+from ..statistics import StageStatistics
+from .failures import Ended
+from .links import LentReceiver, LentSender, Link
+from .segment import Segment
+from .shared import Shared
+
+
+class ThroughSegment(Segment):
+    outlet: Link
+
+    def __init__(self, shared: Shared, link: Link, stage: ThroughStage) -> None:
+        super().__init__(shared, link.shape._replace(depth=0), [link])
+        self._link = link
+        self._stage = stage
+        self._alive = Stopwatch(self.now)
+        self._failed = 0
+
+    @property
+    def name(self) -> str:
+        return self._stage.name
+
+    def may_end_early(self) -> bool:
+        return True
+
+    async def work(self) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()  # if so, it has already left its input
+        input_, output = self._link.chain, self.outlet.chain
+        # The function gets ends of its own: closing its tx must not end the link before it has
+        # returned, or a crash after that would look like the end.
+        rx, tx = LentReceiver(self._link, counted=False), LentSender(self.outlet)
+        try:
+            with self._alive:
+                check_ran(await call_and_await(self._stage.fn, rx, tx))
+        except Exception as error:
+            if not all(self._is_upstream_failure(leaf) for leaf in leaves(error)):
+                raise self._own_failure(error) from None
+        finally:
+            tx.close()
+        if input_.failure_reported or input_.aborted:  # even if the function swallowed it
+            raise Ended.upstream(input_.ending())
+        if (failure := output.failure) is not None:
+            raise self._own_failure(failure if isinstance(failure, Exception) else output.ending())
+        self.satisfy()
+
+    def _is_upstream_failure(self, error: BaseException) -> bool:
+        return isinstance(error, SenderFailed) and error.__cause__ is self._link.chain.failure
+
+    def _own_failure(self, error: Exception) -> Ended:
+        self._failed = 1
+        return self.failed(self.name, None, error)
+
+    def statistics(self, over: bool) -> list[StageStatistics]:
+        produced = self.outlet.chain.offered
+        emitted = self.outlet.emitted(produced)
+        starved, blocked = self._link.starved.seconds, self.outlet.blocked_seconds
+        figures = StageStatistics(
+            self.name,
+            self._link.chain.delivered,
+            emitted,
+            self._failed,
+            abandoned=produced - emitted if over else 0,
+            fill=self.outlet.fill,
+            busy=max(0.0, self._alive.seconds - starved - blocked),
+            starved=starved,
+            blocked=blocked,
+        )
+        return [figures]

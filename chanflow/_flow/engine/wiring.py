@@ -1,0 +1,90 @@
+"""Turning a plan into segments and the links between them."""
+
+from ..._chain.options import ChainSettings
+from ..plan import Plan
+from ..sources.base import Reading
+from ..stages import BufferStage, Stage, ThroughStage
+from .inline import InlineSegment
+from .links import Buffer, Link
+from .outlets import ChannelOutlet, Outlet
+from .pooled import PooledSegment
+from .segment import Segment
+from .shape import Shape
+from .shared import Shared
+from .through import ThroughSegment
+
+
+class Wiring:
+    """Each `_attach` takes the open end so far: a segment with no outlet yet, or a buffer.
+
+    Attributes:
+        segments: Each comes after those that it reads from.
+        sources: Those of them that read no other.
+    """
+
+    def __init__(self, shared: Shared) -> None:
+        self.segments: list[Segment] = []
+        self.sources: list[InlineSegment] = []
+        self._shared = shared
+
+    def to_consumer(self, plan: Plan) -> Link:
+        end = self._wire(plan)
+        link = self._link(end)
+        if isinstance(end, InlineSegment) and not link.demand:
+            link.take_over_slack()
+        return link
+
+    def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
+        end = self._wire(plan)
+        segment = self._inline(end) if isinstance(end, Buffer | ThroughSegment) else end
+        self._finish(segment, outlet)
+        return segment
+
+    def _wire(self, plan: Plan) -> Segment | Buffer:
+        shared, capacity = self._shared, plan.capacity
+        shape, inputs = Shape(capacity, capacity), [self._link(self._wire(p)) for p in plan.inputs]
+        for link in inputs:
+            link.passes = 0  # its turn may be long in coming
+            shape = shape.rescaled(
+                max(shape.scale, link.shape.scale), max(shape.depth, link.shape.depth)
+            )
+        source = InlineSegment(
+            shared, shape, inputs, lambda ends: plan.source.open(Reading(shared, capacity, ends))
+        )
+        shared.may_linger |= source.reader.may_linger
+        if not inputs:
+            self.sources.append(source)
+        end: Segment | Buffer = source
+        for stage in plan.stages:
+            end = self._attach(end, stage)
+        return end
+
+    def _attach(self, end: Segment | Buffer, stage: Stage) -> Segment | Buffer:
+        if isinstance(stage, BufferStage):
+            sender = self._inline(end) if isinstance(end, Buffer) else end
+            self._finish(sender, buffer := Buffer(sender, stage))
+            return buffer
+        if isinstance(stage, ThroughStage):
+            return ThroughSegment(self._shared, self._link(end), stage)
+        if stage.needs_pool:
+            return PooledSegment(self._shared, self._link(end), stage)
+        if not (isinstance(end, InlineSegment) and end.can_take(stage)):
+            end = self._inline(end)
+        end.add(stage)
+        return end
+
+    def _inline(self, end: Segment | Buffer) -> InlineSegment:
+        link = self._link(end)
+        return InlineSegment(self._shared, link.shape, [link])
+
+    def _link(self, end: Segment | Buffer) -> Link:
+        if isinstance(end, Buffer):
+            return end
+        self._finish(end, link := Link(end, ChainSettings(end.shape.capacity, name=end.name)))
+        return link
+
+    def _finish(self, segment: Segment, outlet: Outlet) -> None:
+        if isinstance(outlet, ChannelOutlet) and not segment.strict_chains:
+            outlet.slack = segment.shape.capacity
+        segment.outlet = outlet
+        self.segments.append(segment)

@@ -1,0 +1,230 @@
+"""A stage's workers: they make its calls, and file what comes of them in the outbox."""
+
+from collections.abc import Callable
+from types import CoroutineType
+from typing import Any
+
+from trio.lowlevel import disable_ki_protection, enable_ki_protection
+
+from ..._base.calling import call_and_await, is_awaitable
+from ..._base.iterating import is_async
+from ..._base.mistakes import SyncFunctionError
+from ..._base.nothing import NOTHING
+from ..._chain.opening import open_chain
+from ..._control.auto import bounds_of
+from ..._workers.calls import Caller
+from ..._workers.chunks import LostResult
+from ..._workers.generators import Listing, gathering, pour, pour_in_thread
+from ..._workers.jobs.expanding import ExpandingIntake
+from ..._workers.jobs.intake import Intake, Supply
+from ..._workers.jobs.lanes import Job
+from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
+from ..._workers.jobs.trips import Trips
+from ..._workers.pool import Seat
+from ..._workers.tasks import Handler, TaskPool
+from ..operators.base import Gives
+from ..operators.expand import Expand
+from ..stages import OperatorStage
+from .links import Link
+from .segment import Segment, absorbs
+
+_TIMED_TOGETHER = 16
+
+
+class StagePool(TaskPool):
+    """An entry in the outbox is ``(job, result)``, or if `bare`, just the result."""
+
+    abandons_jobs = True
+
+    def __init__(self, segment: Segment, link: Link, stage: OperatorStage) -> None:
+        self._segment = segment
+        self._stage = stage
+        options, call, operator = stage.options, stage.options.call, stage.operator
+        self._shape = shape = link.shape
+        # An attempt that can be undone, or that runs in another process, yields nothing early.
+        whole = bool(call.retry or call.timeout) or call.run_in not in (None, "thread")
+        self._iterates = operator.gives is Gives.ITERATED
+        self.streams = self._iterates and not whole
+        self.bare = operator.gives_the_result and not shape.depth
+        self.failed = self.surplus = 0
+        self.outbox = (Outbox if options.ordered else UnorderedOutbox)(segment.bell)
+        rx, in_bulk = segment.inlets[0], not link.is_buffer
+        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, call.rate)
+        self.intake = Intake(supply, self)
+        if isinstance(operator, Expand):
+            holds = bool(call.retry or call.run_in)
+            self.intake = ExpandingIntake(
+                supply, self, operator.unique, operator.max_pending, holds
+            )
+        self.trips = Trips(self.intake, self._succeed_all, segment.bell)
+        # Generators whose results have no order to keep share one chain.
+        shares = self.streams and not options.ordered
+        self.shared_stream = open_chain[Any](segment.shape.capacity) if shares else None
+        self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self.streams)
+        self._busy_before = self._mean_busy = 0.0
+        take = (lambda: self.trips.take(self.size)) if self._chunked else self.intake.take
+        assert stage.fn is not None
+        super().__init__(stage.name, take, stage.fn, call, segment.shared)
+        self.resize(bounds_of(options.workers)[0])
+
+    def resize(self, size: int) -> None:
+        if self.size:
+            self._mean_busy = self.mean_busy_time()
+            self._busy_before = self.statistics().busy_time
+        super().resize(size)
+        self.set_window()
+
+    def set_window(self) -> None:
+        # A pool that is held near a back end's limit has no spare workers to widen the window
+        # with, so one slow call would stall it. It gets twice the room, up to its maximum's.
+        options, shape = self._stage.options, self._shape
+        each = 4 if shape.scale == 1 else 2
+        for_workers = each * min(2 * self.size, bounds_of(options.workers)[1])
+        usual = max(shape.capacity, for_workers, self.trips.wanted_window // shape.scale)
+        self.intake.window = options.window or usual
+
+    def mean_busy_time(self) -> float:
+        return self._mean_busy + (self.statistics().busy_time - self._busy_before) / self.size
+
+    def can_start(self) -> int:
+        """How many more items could start at once."""
+        return 1 if self.intake.lanes else (1 + len(self._idle)) * self.trips.size
+
+    def is_backed_up(self) -> bool:
+        return self.outbox.wanted != self.intake.passed or self.outbox.has_finished_work()
+
+    def on_ready(self) -> None:
+        self.notify()
+        if self.trips.wanted_window or self.intake.ending is not None:
+            self.outbox.bell.ring()
+
+    def on_allowed(self, seat: Seat) -> None:
+        self.intake.allow(seat.position)
+
+    def on_crash(self, error: BaseException) -> None:
+        self._segment.crash(error)
+
+    def _may_retire(self) -> bool:
+        # The others may all be generators that wait for a job that was set aside.
+        return not (self.streams and self.intake.ready)
+
+    def wrap(self, fn: Callable[..., Any]) -> Callable[[Any], Any]:
+        if isinstance(self.intake, ExpandingIntake):
+            return self.intake.wrap(fn)
+        if self._iterates and not self.streams:
+            off_loop = self._stage.options.call.run_in
+            return Listing(fn) if off_loop else gathering(fn, self._segment.shared)
+        return fn
+
+    def make_handler(self, seat: Seat, caller: Caller) -> Handler:
+        if self._chunked:
+            return lambda jobs: self._make_trip(seat, caller, jobs)
+        return self._one_at_a_time(seat, caller)
+
+    def _one_at_a_time(self, seat: Seat, caller: Caller) -> Handler:
+        intake, outbox, options, turn = self.intake, self.outbox, self._stage.options, self._turn
+        call, must_await, now, entries = caller.call, options.must_await, self.now, outbox.entries
+        simply_filed = self.bare and options.ordered and not intake.lanes
+
+        @disable_ki_protection
+        async def handle(job: Job) -> None:
+            calls, due = 0, turn.deadline
+            while job is not NOTHING:
+                seat.position = position = job[0]
+                if position >= intake.limit:
+                    intake.release(position)
+                    break
+                try:
+                    result = call(job[1])
+                    if type(result) is CoroutineType or is_awaitable(result):
+                        result = await result
+                    elif must_await and not (self.streams and is_async(result)):
+                        raise SyncFunctionError(self.name)
+                    if simply_filed:  # `_succeed`, inlined
+                        entries[position] = result
+                        if position == outbox.wanted:
+                            outbox.bell.ring()
+                    elif self._iterates and type(result) is not list:
+                        await self._stream(job, result)
+                    else:
+                        self._succeed(job, result)
+                except Exception as error:
+                    self.fail(job, error)
+                calls += 1
+                if calls == _TIMED_TOGETHER or now() > due:  # only slow calls are timed singly
+                    if not self.finish(seat, calls):
+                        return
+                    calls, due = 0, turn.deadline
+                job = intake.numbered.popleft() if intake.numbered else intake.take()
+            self.finish(seat, calls)
+
+        return handle
+
+    async def _make_trip(self, seat: Seat, caller: Caller, jobs: list[Job]) -> None:
+        done, unfinished = await self.trips.make(jobs, caller, self.size)
+        self.set_window()
+        if unfinished is not None:
+            job, first_error = unfinished
+            done += 1
+            try:
+                self._succeed(job, await call_and_await(caller.attempts, job[1], first_error))
+            except Exception as error:
+                self.fail(job, error)
+        self.finish(seat, done)
+
+    @enable_ki_protection
+    async def _stream(self, job: Job, results: Any) -> None:
+        """Pass a generator's results on as they come. The operator is then left with none."""
+        if self.shared_stream is None:
+            tx, rx = open_chain[Any](self._segment.shape.capacity)
+            self.outbox.put(job[0], Special(stream=rx))
+        else:
+            tx = self.shared_stream[0].clone()
+        try:
+            if self._stage.options.call.run_in and not is_async(results):
+                await pour_in_thread(results, tx, self._segment.shared)
+            else:
+                await pour(results, tx.send, self._segment.shared)
+        except Exception as error:
+            self.fail(job, error)
+        else:
+            self._succeed(job, [])
+        tx.close()
+
+    def _succeed_all(self, jobs: list[Job], results: list[Any]) -> None:
+        if type(self.intake) is Intake and LostResult not in map(type, results):
+            self.outbox.put_all(
+                jobs, results if self.bare else list(zip(jobs, results, strict=True))
+            )
+            for position, _ in jobs if self.intake.lanes else ():
+                self.intake.release(position)
+            return
+        for job, result in zip(jobs, results, strict=True):
+            try:
+                if type(result) is LostResult:
+                    raise result.error
+                self._succeed(job, result)
+            except Exception as error:
+                self.fail(job, error)
+
+    def _succeed(self, job: Job, result: Any) -> None:
+        intake = self.intake
+        if type(intake) is ExpandingIntake:
+            result = intake.unwrap(result)
+        self.outbox.put(job[0], result if self.bare else (job, result))
+        if intake.lanes:
+            intake.release(job[0])
+
+    @enable_ki_protection
+    def fail(self, job: Job, error: Exception) -> None:
+        (position, item), intake = job, self.intake
+        self.failed += 1
+        if intake.unfinished.pop(position, NOTHING) is not NOTHING:
+            self.surplus += self._shape.surplus([item])
+        if absorbs(self._stage, error):
+            self.outbox.put(position, Special(item, error))
+        else:
+            intake.limit = min(intake.limit, position)
+            ending = self._segment.failed(self.name, position, error)
+            self.outbox.put_failure(position, Special(item, ending), intake.started)
+        intake.release(position)

@@ -1,0 +1,18 @@
+"""``filter``: the items whose call gave a true result."""
+
+from typing import Any
+
+from ..._base.mistakes import check_ran
+from .base import NO_RESULT, Gives, Operator
+
+
+class Filter(Operator):
+    verb = "filter"
+    gives = Gives.ITEMS
+    keeps_item_on = True
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        if not result:
+            return NO_RESULT
+        check_ran(result)
+        return item

@@ -1,1 +1,0 @@
-"""The segment that runs a stage on the worker pool."""

@@ -1,0 +1,1 @@
+"""Numbering a chain's items as jobs for a pool, and putting their outcomes in order."""
