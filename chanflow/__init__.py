@@ -4,7 +4,16 @@ from ._chain.broadcast import Broadcast, BroadcastStatistics
 from ._chain.errors import ChainAborted, ChainFull, SenderFailed
 from ._chain.opening import open_chain
 from ._chain.options import ChainOptions, DropReason, Fifo, Limit, Order, Priority, RoundRobin
-from ._chain.overflow import Abort, Block, DropNewest, DropOldest, Overflow, Redirect, Reject
+from ._chain.overflow import (
+    Abort,
+    Block,
+    DropNewest,
+    DropOldest,
+    Overflow,
+    Redirect,
+    RedirectTarget,
+    Reject,
+)
 from ._chain.receive import ReceiveChain, Receiver
 from ._chain.send import SendChain
 from ._chain.statistics import ChainStatistics
@@ -77,6 +86,7 @@ __all__ = [
     "ReceiveChain",
     "Receiver",
     "Redirect",
+    "RedirectTarget",
     "Reject",
     "Resize",
     "Resource",

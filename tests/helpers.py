@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import tracemalloc
 from contextlib import asynccontextmanager, contextmanager
@@ -174,3 +175,104 @@ class Gauge:
 
     def __exit__(self, *exc_info):
         self.now -= 1
+
+
+class Query:
+    """An awaitable that is not a coroutine."""
+
+    def __init__(self, fn, *args):
+        self._call = fn, args
+
+    def __await__(self):
+        fn, args = self._call
+        return fn(*args).__await__()
+
+
+class ByHand:
+    """An iterator that is not a generator."""
+
+    def __init__(self, items):
+        self._items = iter(items)
+        self.closed = False
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next(self._items)
+
+    def close(self):
+        self.closed = True
+
+
+class AsyncByHand:
+    """An async iterator whose plain ``__anext__`` raises before anything is awaited."""
+
+    def __init__(self, items):
+        self._items = iter(items)
+
+    def __aiter__(self):
+        return self
+
+    def __anext__(self):
+        for item in self._items:
+            return Query(echo, item)
+        raise StopAsyncIteration
+
+
+async def agen(items):
+    for item in items:
+        yield item
+
+
+async def relay(rx, tx):
+    async for item in rx:
+        await tx.send(item)
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenBoom(Boom):
+    depth: int = 0
+    item: int = 0
+
+
+class FalsyBoom(Boom):
+    def __len__(self):
+        return 0
+
+
+class RudeBoom(Boom):
+    """It can't be hashed or printed, and claims to equal everything."""
+
+    def __eq__(self, other):
+        return True
+
+    def __repr__(self):
+        raise NotImplementedError
+
+
+BOOMS = [Boom, FrozenBoom, FalsyBoom, RudeBoom]
+
+
+class Transactions:
+    """A resource. `exits` has what each was left with: None for a commit."""
+
+    def __init__(self):
+        self.opened = 0
+        self.errors = []  # those that an exit began with, whether or not it got to its end
+        self.exits = []
+
+    @asynccontextmanager
+    async def __call__(self):
+        self.opened += 1
+        try:
+            yield []
+        except BaseException as error:
+            self.errors.append(error)
+            await self._finish(error)
+            raise
+        await self._finish(None)
+
+    async def _finish(self, error):
+        await trio.lowlevel.checkpoint()
+        self.exits.append(error)

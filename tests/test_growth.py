@@ -12,17 +12,12 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 import chanflow as cf
-from tests.helpers import echo, failing_on, filled, measuring_memory, run_virtually
+from tests.helpers import echo, failing_on, filled, measuring_memory, relay, run_virtually
 
 
 async def twice(item):
     yield item
     yield item
-
-
-async def relay(rx, tx):
-    async for item in rx:
-        await tx.send(item)
 
 
 def pooled(fn=echo, **options):

@@ -1,16 +1,21 @@
 """The export list, the types, and the errors for bad options."""
 
+import ast
+import inspect
 import math
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_overloads
 
 import mypy.api
 import pytest
 import trio
 
 import chanflow as cf
+from chanflow import observe
 from tests.helpers import echo
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +24,42 @@ ROOT = Path(__file__).parent.parent
 def test_the_export_list_is_complete():
     public = {name for name in vars(cf) if not name.startswith("_")} - {"observe"}
     assert public == set(cf.__all__)
+
+
+def public_callables():
+    for module in (cf, observe):
+        for value in map(vars(module).get, module.__all__):
+            if inspect.isclass(value):
+                members = inspect.getmembers(value)
+                yield from (getattr(m, "fget", m) for name, m in members if name[0] != "_")
+                yield value
+            else:
+                yield value
+
+
+def test_every_type_in_a_public_signature_is_exported():
+    exported = {*cf.__all__, *observe.__all__}
+    mentioned = set()
+    for value in public_callables():
+        if str(getattr(value, "__module__", "")).startswith("chanflow"):
+            for each in (value, *(get_overloads(value) if inspect.isfunction(value) else ())):
+                hints = getattr(each, "__annotations__", {})
+                text = str([hint for name, hint in hints.items() if name[0] != "_"])
+                mentioned.update(re.findall(r"chanflow[\w.]*\.(\w+)", text))
+    assert len(mentioned) > 20 and mentioned <= exported, mentioned - exported
+
+
+def test_only_the_chain_layer_touches_a_chains_insides():
+    insides = {"buffer", "room", "quick", "open_road", "senders", "receivers", "listeners"}
+    touched = []
+    for path in (ROOT / "chanflow").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            is_a_chains = isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(
+                "chain"
+            )
+            if is_a_chains and (node.attr in insides or isinstance(node.ctx, ast.Store)):
+                touched.append(path.parent.name)
+    assert set(touched) == {"_chain"}
 
 
 def test_importing_needs_no_extra():
@@ -105,6 +146,13 @@ async def generator_function():
         (lambda: flow.take(-1), ValueError, "at least 0"),
         (lambda: flow.through(print), TypeError, "async def"),
         (lambda: flow.buffer(0, pace=cf.Smooth()), ValueError, "finite capacity"),
+        (
+            lambda: flow.buffer(1, maxage=1),
+            TypeError,
+            r"buffer\(\) has no option 'maxage'.*max_age",
+        ),
+        (lambda: cf.Broadcast().subscribe(1, nme=""), TypeError, r"subscribe\(\) has no option"),
+        (lambda: flow.buffer(1, on_drop=lambda *_: (yield)), TypeError, "take out the yield"),
         (lambda: flow.buffer(1, pace=0.5), TypeError, "Watermarks"),
         (
             lambda: flow.buffer(math.inf).map(echo, workers=cf.Auto(1, 2, cf.StepScaling())),

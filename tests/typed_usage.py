@@ -36,7 +36,12 @@ async def flows(numbers: list[int]) -> None:
     assert_type(await cf.read_lines("a", numbered=True).collect(), list[cf.Line])
     flow.map(letters)  # type: ignore[arg-type]
     flow.map(to_text, worker=2)  # type: ignore[call-overload]
+    assert_type(flow.buffer(1, weigh=lambda n: n / 2, max_age=1), cf.Flow[int])
+    flow.buffer(1, maxage=1)  # type: ignore[call-arg]
+    cf.Broadcast[int]().subscribe(1, weigh=len)  # type: ignore[arg-type]
+    assert_type(await flow.run(), cf.RunStatistics)
     async with flow.open() as run:
+        assert_type(await cf.Selector({"run": run}).receive(), tuple[str, int])
         assert_type(await run.receive_many(2), list[int])
         async for item in run:
             assert_type(item, int)

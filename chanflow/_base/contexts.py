@@ -51,7 +51,10 @@ class _Protected(AbstractAsyncContextManager[T]):
         exc_value: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        return await exit_context(self._manager, exc_value)
+        try:
+            return await exit_context(self._manager, exc_value)
+        finally:
+            del self._manager  # anywhere else, its generator's finalizer could swallow Ctrl-C
 
 
 def async_context(

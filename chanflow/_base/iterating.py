@@ -50,14 +50,16 @@ async def _iterate_async(iterable: Any, consume: Consumer, supervisor: Superviso
             except StopAsyncIteration:
                 pass
             finally:
-                supervisor.shield(scope)
-                await _aclose(owner, supervisor)
+                await _aclose(owner, scope, supervisor)
     except trio.Cancelled as cancelled:
         if is_cancelled():
             raise
         raise RuntimeError(
             "an async generator yielded inside a cancel scope or nursery that was then cancelled"
         ) from cancelled
+    finally:
+        # A generator's finalizer would swallow Ctrl-C. So it dies here, when the next one ends.
+        supervisor.spent_iterator = async_iterator
 
 
 def _steps_of(iterator: AsyncIterator[Any]) -> Iterator[Awaitable[Any]]:
@@ -81,16 +83,16 @@ async def close_unread(iterable: object, supervisor: Supervisor) -> None:
     """Close a source that was never iterated, if it is its own iterator."""
     if isinstance(iterable, AsyncIterator | trio.abc.ReceiveChannel):
         with trio.CancelScope() as scope:
-            supervisor.shield(scope)
-            await _aclose(iterable, supervisor)
+            await _aclose(iterable, scope, supervisor)
     elif isinstance(iterable, Iterator):
         close(iterable, supervisor.fail)
 
 
-async def _aclose(owner: object, supervisor: Supervisor) -> None:
+async def _aclose(owner: object, scope: trio.CancelScope, supervisor: Supervisor) -> None:
     method = getattr(owner, "aclose", None)
     if method is None:
         return
+    supervisor.shield(scope)
     try:
         await method()
     except Exception as error:
@@ -104,3 +106,5 @@ async def _aclose(owner: object, supervisor: Supervisor) -> None:
                 supervisor.fail(member)
             elif not isinstance(member, GeneratorExit | trio.Cancelled):
                 raise member from None
+    finally:
+        supervisor.unshield(scope)

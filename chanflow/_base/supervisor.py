@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Self
-from weakref import WeakSet
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .raising import leaves, raise_as_is, raise_first, set_context
+from .calling import call_and_await
+from .raising import is_cancellation, leaves, raise_as_is, raise_first, set_context
 from .turns import is_cancelled
 
 
@@ -23,25 +23,35 @@ class Supervisor:
     A subclass that will start no task may skip ``__aenter__``, and so have no nursery.
     """
 
-    nursery: trio.Nursery  # for helpers, which are cancelled at that point
+    nursery: trio.Nursery
+    spent_iterator: object = None  # see `iterate`
 
     def __init__(self) -> None:
         self._errors: list[BaseException] = []
         self._manager: AbstractAsyncContextManager[trio.Nursery] | None = None
         self._unfinished = 1  # counting the body
-        self._shields: WeakSet[trio.CancelScope] | None = None  # None unless it can shield
+        self._shields: set[trio.CancelScope] | None = None  # None unless it can shield
 
     def start(self, work: Callable[[], Awaitable[None]], name: str) -> None:
         self._unfinished += 1
         self.nursery.start_soon(self._run, work, name=name)
+
+    def start_helper(self, work: Callable[[], Awaitable[object]], *, name: str) -> None:
+        """Start a task that is cancelled when the block ends, and whose error ends the block."""
+        self.nursery.start_soon(self._help, work, name=name)
+
+    @property
+    def has_nursery(self) -> bool:
+        return self._manager is not None
 
     @property
     def is_idle(self) -> bool:
         """Whether only the body is left."""
         return self._unfinished <= 1
 
-    async def idle(self) -> None:
-        while not self.is_idle:
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for something that only the end of a task can bring about."""
+        while not condition():
             await self._task_ended.park()
 
     def fail(self, error: BaseException) -> None:
@@ -58,8 +68,16 @@ class Supervisor:
             scope.shield = True
             self._shields.add(scope)
 
+    def unshield(self, scope: trio.CancelScope) -> None:
+        scope.shield = False
+        if self._shields is not None:
+            self._shields.discard(scope)
+
     def on_leaving(self, error: BaseException | None) -> None:
         """The body has ended, with this exception."""
+
+    def on_helper_failed(self, error: BaseException) -> None:
+        """End the work. An `Exception` is raised only if this passes it to `fail`."""
 
     def on_interrupted(self) -> None:
         """Called from inside the cancellation, before `on_cancelled`. It may only set flags."""
@@ -71,7 +89,7 @@ class Supervisor:
     async def __aenter__(self) -> Self:
         self._manager = trio.open_nursery()
         self.nursery = await self._manager.__aenter__()
-        self._shields = WeakSet()
+        self._shields = set()
         self._task_ended = trio.lowlevel.ParkingLot()
         self.nursery.start_soon(self._watch, name="chanflow supervisor")
         return self
@@ -116,6 +134,16 @@ class Supervisor:
         await work()
         self._task_ended.unpark_all()
         self._one_done()
+
+    @enable_ki_protection
+    async def _help(self, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await call_and_await(work)
+        except BaseException as error:
+            if not is_cancellation(error):
+                self.on_helper_failed(error)
+            if not isinstance(error, Exception):
+                raise
 
     def _one_done(self) -> None:
         self._unfinished -= 1

@@ -71,11 +71,15 @@ async def _watch_for_stall(chain: Chain[Any], waiter: RestlessWaiter) -> None:
     if not chain.stall_rota.join(waiter):
         await waiter.sleep(math.inf)
         return
-    activity = chain.delivered + chain.signs_of_life
-    for _ in range(_PASSES_TO_STALL):
+    delivered, passes = chain.delivered, 0
+    while passes < _PASSES_TO_STALL:
         await cancel_shielded_checkpoint()
-        if waiter.outcome is not None or chain.delivered + chain.signs_of_life != activity:
+        if waiter.outcome is not None or chain.delivered != delivered:
             return
+        if chain.passes_owed:
+            chain.passes_owed -= 1
+        else:
+            passes += 1
     chain.expire()
     for member in chain.stall_rota.members:
         member.stalled = True

@@ -11,7 +11,7 @@ from .._base.checks import check_delay, check_sync_callable, check_type, field_c
 
 
 class RedirectTarget(ABC):
-    """What `Redirect` needs from a `SendChain`."""
+    """What `Redirect` needs from a `SendChain`, which is its only subclass."""
 
     __slots__ = ()
 

@@ -110,14 +110,16 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
     @enable_ki_protection
     def _ready_items(self, first: Any) -> Iterator[T]:
         """Yield ``first``, then what is buffered, taking each item only when it is asked for."""
-        yield first
         chain = self._chain
         buffer = chain.buffer
+        chain.expect_receiver()
+        yield first
         while buffer and not self._closed:
             if chain.quick:
                 chain.delivered += 1
                 yield buffer.popleft()
             elif (item := chain.take(or_end=False)) is not NOTHING:
+                chain.expect_receiver()
                 yield item
 
     def _has_ended(self) -> bool:

@@ -37,6 +37,7 @@ from .waiters import Rota, Waiter
 T = TypeVar("T")
 
 _PLENTY = 2**30
+_PASSES_FOR_TASKS = 4
 
 
 class Chain(Generic[T]):
@@ -58,6 +59,7 @@ class Chain(Generic[T]):
         "open_road",
         "open_senders",
         "options",
+        "passes_owed",
         "peak",
         "plain",
         "quick",
@@ -70,7 +72,6 @@ class Chain(Generic[T]):
         "send_loan",
         "senders",
         "sends_queued",
-        "signs_of_life",
         "stall_rota",
         "take_loan",
     )  # fmt: skip
@@ -102,7 +103,7 @@ class Chain(Generic[T]):
         self.failure_reported = False
         self.peak: float = 0
         self.delivered = self.dropped = self.rejected = self.redirected = self.sends_queued = 0
-        self.signs_of_life = 0  # of a receiver that is getting ready for more
+        self.passes_owed = 0  # of the scheduler, to a receiver that is getting ready for more
 
     def __str__(self) -> str:
         name = self.options.name
@@ -291,8 +292,8 @@ class Chain(Generic[T]):
         self.listeners.pop(listener, None)
 
     def expect_receiver(self) -> None:
-        """Tell blocked senders that the receiver isn't stuck, though it has yet to take more."""
-        self.signs_of_life += 1
+        """Give a receiver that is made of several tasks longer before it counts as stuck."""
+        self.passes_owed = _PASSES_FOR_TASKS
 
     @enable_ki_protection
     def notify_listeners(self) -> None:

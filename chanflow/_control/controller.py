@@ -15,7 +15,7 @@ from .._base.checks import (
     check_period,
     check_type,
 )
-from .._base.contexts import async_context, open_bare_nursery
+from .._base.contexts import async_context
 from .._base.mistakes import SyncFunctionError
 from .._base.raising import is_cancellation
 from .._base.supervisor import Supervisor
@@ -57,6 +57,9 @@ class _Block(Supervisor):
         if error is not None:
             self._abort(None if is_cancellation(error) else error)
 
+    def on_helper_failed(self, error: BaseException) -> None:
+        (self.fail if isinstance(error, Exception) else self._abort)(error)
+
     def on_cancelled(self) -> None:
         self._abort(None)
 
@@ -71,7 +74,7 @@ class Controller:
 
     def __init__(self, block: _Block, interval: float) -> None:
         self._block = block
-        self._steering = Steering(interval)
+        self._steering = Steering(block.start_helper, interval)
         self._scaled: dict[Chain[Any], object] = {}  # the scaling policy on each chain
 
     @property
@@ -153,7 +156,7 @@ class Controller:
         check_can_grow(self._scaled.get(chain), policy, chain.capacity)
         if chain.gate is not None:
             raise ValueError(f"{chain} is already paced, and can have only one policy")
-        self._steering.pace(self._block.nursery, chain, policy, on_pause, on_resume)
+        self._steering.pace(chain, policy, on_pause, on_resume)
 
     def _check_open(self) -> None:
         if self._block.has_ended:
@@ -162,15 +165,15 @@ class Controller:
     async def _run_pool(
         self, pool: ChainPool, chain: Chain[Any], workers: int | Auto, log: DecisionLog
     ) -> None:
-        async with open_bare_nursery() as nursery:
-            if isinstance(workers, Auto):
-                self._steering.scale(nursery, pool, workers, lambda: Load.of(chain), log)
-            try:
-                await pool.run()
-            finally:
-                self._block.pools.discard(pool)
-            nursery.cancel_scope.cancel()
-        self._scaled.pop(chain, None)
+        scaling = trio.CancelScope()
+        if isinstance(workers, Auto):
+            scaling = self._steering.scale(pool, workers, lambda: Load.of(chain), log)
+        try:
+            await pool.run()
+        finally:
+            scaling.cancel()
+            self._block.pools.discard(pool)
+            self._scaled.pop(chain, None)
 
 
 @async_context

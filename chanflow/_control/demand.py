@@ -7,8 +7,6 @@ has found the link empty, and then no more than that reader is likely to use in 
 from collections.abc import Callable
 from typing import Any
 
-from .._base.bell import Bell
-from .._base.stopwatch import Stopwatch
 from .._base.turns import TURN_SECONDS, current_turn
 from .._chain.state import Chain
 
@@ -18,29 +16,22 @@ class Demand:
 
     Attributes:
         credit: How many more items it will let in.
-        stated: A reader that knows how many items it can start says so through this.
+        adjust: Lets a reader that knows how many items it can use correct the estimate.
     """
 
     def __init__(
-        self, strict_chains: tuple[Chain[Any], ...], most: int, bell: Bell, blocked: Stopwatch
+        self, strict_chains: tuple[Chain[Any], ...], most: int, on_open: Callable[[], None]
     ) -> None:
         self.is_open = False
         self.credit = 0
-        self.stated: Callable[[], int] | None = None
+        self.adjust: Callable[[int], float] = lambda estimate: estimate
         self._strict_chains = strict_chains
         self._most = most
-        self._bell = bell
-        self._blocked = blocked
+        self._on_open = on_open
         self._now = current_turn().now
         self._allowance = 1
         self._sent = 0  # since the reader last asked
         self._served_at = 0.0
-
-    async def wait(self) -> None:
-        """For the sender, whose bell it rings."""
-        while not self.is_open:
-            with self._blocked:
-                await self._bell.wait()
 
     def moved(self, sent: bool) -> None:
         if sent:
@@ -60,9 +51,9 @@ class Demand:
             in_a_turn = self._sent * TURN_SECONDS / max(1e-9, self._now() - self._served_at)
             self._allowance = max(1, int(min(in_a_turn, 2 * self._sent)))
             self._sent = 0
-        self.credit = min(self._most, self._allowance if self.stated is None else self.stated())
+        self.credit = max(1, int(min(self._most, self.adjust(self._allowance))))
         self.is_open = True
-        self._bell.ring()
+        self._on_open()
         self._show_life()
 
     def _show_life(self) -> None:

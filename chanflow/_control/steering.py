@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -39,7 +40,8 @@ def check_can_grow(scaling: object, pacing: object, capacity: float) -> None:
 
 
 class Steering:
-    def __init__(self, interval: float = INTERVAL) -> None:
+    def __init__(self, start_soon: Callable[..., None], interval: float = INTERVAL) -> None:
+        self._start_soon = start_soon
         self._interval = interval
         self._logs: deque[DecisionLog] = deque(maxlen=_SUBJECTS_KEPT)
 
@@ -54,7 +56,6 @@ class Steering:
 
     def scale(
         self,
-        nursery: trio.Nursery,
         pool: Pool,
         auto: Auto,
         load: Callable[[], Load],
@@ -62,12 +63,13 @@ class Steering:
     ) -> trio.CancelScope:
         """Apply ``auto`` to ``pool`` until the returned scope is cancelled."""
         scaling = Scaling(pool, auto, load, log or self.new_log(pool.name))
-        nursery.start_soon(scaling.run, self._interval, name=f"chanflow scaler of {pool.name}")
+        self._start_soon(
+            partial(scaling.run, self._interval), name=f"chanflow scaler of {pool.name}"
+        )
         return scaling.scope
 
     def pace(
         self,
-        nursery: trio.Nursery,
         chain: Chain[Any],
         policy: PacingPolicy,
         on_pause: Callable[[], object] | None = None,
@@ -75,4 +77,4 @@ class Steering:
     ) -> None:
         name = chain.options.name or "chain"
         gate = PacingGate(chain, policy, on_pause, on_resume, self.new_log(name))
-        nursery.start_soon(gate.run, name=f"chanflow pacer of {name}")
+        self._start_soon(gate.run, name=f"chanflow pacer of {name}")

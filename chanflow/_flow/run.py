@@ -82,6 +82,9 @@ class Run(LinkEnd[T]):
         execution.leave(error, has_read_all=has_read_all)
         link.leave(self, execution)
 
+    def _closed_error(self) -> Exception:
+        return trio.ClosedResourceError("the run is closed, as it is once its block has been left")
+
     def _wind_down(self) -> None:
         self.stop()
 
@@ -103,6 +106,6 @@ async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any
         run = Run[Any](execution)
         async with execution:
             if drain_on:
-                execution.nursery.start_soon(draining.watch, run.stop, name="chanflow signals")
+                execution.start_helper(lambda: draining.watch(run.stop), name="chanflow signals")
             with run:
                 yield run

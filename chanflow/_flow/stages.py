@@ -1,6 +1,5 @@
 """The stages of a flow, as checked, immutable descriptions."""
 
-import math
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
 
@@ -145,13 +144,6 @@ class OperatorStage(NamedTuple):
             or options.call != _PLAINLY.call
             or isinstance(self.operator, Expand)
         )
-
-    def items_needed(self, results: float) -> float:
-        """As for its operator, unless the options let an item be skipped or overtaken."""
-        options = self.options
-        if results and (options.on_error is not None or not options.ordered):
-            return math.inf
-        return results and self.operator.items_needed(results)
 
     def __str__(self) -> str:
         if self.fn is None:

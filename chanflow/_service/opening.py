@@ -63,7 +63,7 @@ async def open_service(
         pool.resize(bounds_of(workers)[0])
         nursery.start_soon(service._supervise, name=f"chanflow service {name}")
         if isinstance(workers, Auto):
-            service._steering.scale(nursery, pool, workers, lambda: Load.of(chain))
+            service._steering.scale(pool, workers, lambda: Load.of(chain))
         try:
             yield service
         finally:

@@ -60,7 +60,7 @@ class Service(Generic[Request, Reply]):
         self._handler = handler
         self._fallback = fallback
         self._block = _Block(nursery)
-        self._steering = Steering()
+        self._steering = Steering(nursery.start_soon)
         options.on_drop = self._on_drop
         self._chain: LabelledChain[Ticket] = LabelledChain(options)
         self._tx: SendChain[Ticket] = SendChain(self._chain)

@@ -17,7 +17,7 @@ import attrs
 from trio.lowlevel import Task, enable_ki_protection
 
 from .._base.nothing import NOTHING
-from .._base.turns import current_turn
+from .._base.turns import TURN_SECONDS, current_turn
 
 RETIRE: Any = object()
 
@@ -77,6 +77,7 @@ class Pool(ABC):
         self._live = 0
         self._idle: OrderedDict[Seat, float] = OrderedDict()  # since when; newest last
         self._closed = False
+        self.is_quick = False  # its last calls took less than a turn each
         self._completed = 0
         self._jobs_to_pause = _JOBS_A_TURN
         self._call_time = self._call_time_squared = self._resting_time = 0.0
@@ -144,6 +145,7 @@ class Pool(ABC):
         self._call_time += spent
         if items:
             self._completed += items
+            self.is_quick = spent < items * TURN_SECONDS
             self._call_time_squared += spent * spent / items
         self._jobs_to_pause = left = self._jobs_to_pause - 1
         if left and now <= turn.deadline:

@@ -79,6 +79,16 @@ class Rate:
         starts.append(now)
         return True
 
+    def _seconds_to_start(self, now: Callable[[], float]) -> float:
+        """Until any item could start, if that is known without joining the line."""
+        if self.key is not None:
+            return 0.0
+        window = self._window(None, now)
+        if window.waiting or len(window.starts) < self.count:
+            return 0.0
+        seconds = window.starts[0] + self.period - now()
+        return max(seconds, _CLOCK_STEP) if seconds > 0 else 0.0
+
     async def _wait_to_start(self, window: _Window, now: Callable[[], float]) -> None:
         # A start is stamped when it happens. Booking it ahead would let bookings pile up
         # in a stall, and then all start at once.

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from .._base.calling import call_interruptibly
+from .._base.calling import call_and_await, call_interruptibly
 from .._base.checks import check_type
 from .._base.contexts import exit_context
 from .._base.raising import is_cancellation, leaves, raise_as_is, raise_first
@@ -58,16 +58,17 @@ class Resources:
             manager = call_interruptibly(self._factory)
             expected = "an async context manager"
             check_type("what resource makes", manager, AbstractAsyncContextManager, expected)
-            resource = await manager.__aenter__()
+            resource = await call_and_await(manager.__aenter__)
             self._supervisor.shield(outside)
-            interruption, by_us = await self._work(work, resource)
-            if by_us:
-                with suppress(trio.Cancelled):
-                    await self._decided.wait()
-            if self._error is not None:
-                await _exit(manager, self._error)
-            else:
-                await _exit(manager, None if by_us and self._went_well else interruption)
+            try:
+                interruption, by_us = await self._work(work, resource)
+                if by_us:
+                    with suppress(trio.Cancelled):
+                        await self._decided.wait()
+                error = None if by_us and self._went_well else interruption
+                await _exit(manager, error if self._error is None else self._error)
+            finally:
+                self._supervisor.unshield(outside)
         if interruption is not None:
             if is_cancellation(interruption) and not is_cancelled():
                 raise RuntimeError("a resource's own cancel scope has cancelled its worker")

@@ -104,6 +104,7 @@ class TaskPool(Pool):
             while (job := await self._get_job(seat)) is not RETIRE:
                 seat.busy_since = self.now()
                 await handle(job)
+                del job  # or an idle worker would keep its last item alive
                 caller.timeout.stand_down()
                 self._stop_clock(seat)
                 if turn.spend():

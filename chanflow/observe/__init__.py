@@ -2,7 +2,7 @@
 
 from ._dashboard import dashboard
 from ._prometheus import PrometheusCollector
-from ._rows import Row
+from ._rows import Row, Watchable
 from ._timeline import Timeline, record
 
-__all__ = ["PrometheusCollector", "Row", "Timeline", "dashboard", "record"]
+__all__ = ["PrometheusCollector", "Row", "Timeline", "Watchable", "dashboard", "record"]

@@ -10,6 +10,8 @@ import chanflow as cf
 
 
 class Watchable(Protocol):
+    """A run, a chain end, a broadcast, a pool or a service."""
+
     def statistics(self) -> Any: ...
 
 

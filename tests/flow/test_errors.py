@@ -1,11 +1,26 @@
 import itertools
 import signal
+from contextlib import nullcontext
 
+import outcome
 import pytest
 import trio
 
 import chanflow as cf
-from tests.helpers import Boom, Gauge, as_async, echo, failing_on, notes, stage, until_error
+from chanflow import observe
+from tests.helpers import (
+    BOOMS,
+    Boom,
+    Gauge,
+    RudeBoom,
+    as_async,
+    echo,
+    failing_on,
+    notes,
+    sleeper,
+    stage,
+    until_error,
+)
 
 SHAPES = [{}, {"workers": 4}, {"workers": 4, "ordered": False}, {"run_in": "thread"}]
 
@@ -260,3 +275,82 @@ async def test_a_generators_results_arrive_before_its_failure(options):
     )
     items, error = await until_error(flow)
     assert sorted(items) == [0, 0, 1, 1, 2] and "at item 2" in notes(error)
+
+
+@pytest.mark.parametrize("options", SHAPES)
+@pytest.mark.parametrize("boom", BOOMS)
+async def test_an_awkward_exception_comes_out_as_it_is(boom, options):
+    def check(item):
+        raise errors[item]
+
+    errors = [boom(), boom()]
+    watch = nullcontext if boom is RudeBoom else observe.record  # trio's nurseries need a repr
+    flow = cf.source([0, 1]).map(shaped(check, options), retry=cf.Retry(2, backoff=0), **options)
+    with pytest.raises(boom) as caught:
+        async with cf.open_controller(), flow.open() as run, watch(run):
+            await run.wait()
+    assert caught.value is errors[0] and "after 2 attempts\nin stage" in notes(caught.value)
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_into_raises_though_the_channels_end_cancels_it(seed):
+    async def consume():
+        async for _ in rx:
+            pass
+        nursery.cancel_scope.cancel()
+
+    tx, rx = trio.open_memory_channel(0)
+    with pytest.RaisesGroup(Boom):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(consume)
+            await cf.source(range(9)).map(failing_on(seed)).into(tx)
+
+
+async def test_a_receiver_may_close_and_then_cancel(autojump_clock):
+    tx, rx = trio.open_memory_channel(0)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(cf.source(range(9)).into, tx)
+        await trio.sleep(1)
+        rx.close()
+        nursery.cancel_scope.cancel()
+    assert tx.statistics().open_send_channels == 0
+
+
+async def read_slowly(flow):
+    async with flow.open() as run:
+        async for _ in run:
+            await trio.sleep(1)
+
+
+@pytest.mark.parametrize("open_channel", [cf.open_chain, trio.open_memory_channel])
+@pytest.mark.parametrize("consume", [read_slowly, lambda flow: flow.for_each(sleeper(1))])
+async def test_a_failure_is_raised_beside_the_crash_that_it_causes(
+    open_channel, consume, autojump_clock
+):
+    async def produce():
+        for item in itertools.count():
+            await tx.send(item)
+
+    tx, rx = open_channel(1)
+    with pytest.RaisesGroup(Boom, trio.BrokenResourceError):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(produce)
+            await consume(cf.source(rx).map(failing_on(3)))
+
+
+async def test_a_timeout_does_not_raise_a_failure_that_is_still_far_off(autojump_clock):
+    with trio.move_on_after(2.5) as scope:
+        await read_slowly(cf.source(range(9)).map(failing_on(8)))
+    assert scope.cancelled_caught
+
+
+async def test_a_stray_cancelled_does_not_look_like_the_end():
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        stray = (await outcome.acapture(trio.lowlevel.checkpoint)).error
+
+    def misbehave(item):
+        raise stray
+
+    with pytest.raises(RuntimeError, match="with no cause"):
+        await cf.source([1]).map(misbehave).collect()

@@ -1,11 +1,12 @@
 import contextlib
 import itertools
+import weakref
 
 import pytest
 import trio
 
 import chanflow as cf
-from tests.helpers import Boom, echo, filled, sleeper
+from tests.helpers import Boom, agen, counting_passes, echo, failing_on, filled, sleeper
 
 
 @pytest.mark.parametrize("leave_by", [None, Boom])
@@ -131,3 +132,92 @@ async def test_a_stage_can_be_cancelled_before_it_begins(build):
     async with build(cf.source([1])).open() as run:
         pass
     assert run.outcome == "cancelled"
+
+
+@pytest.mark.parametrize("end", ["collect", "for_each"])
+@pytest.mark.parametrize("make_source", [lambda: range(3), lambda: agen(range(3))])
+async def test_one_fused_loop_runs_in_the_callers_task_with_no_nursery(make_source, end):
+    def look(item):
+        task = trio.lowlevel.current_task()
+        seen.add((task, len(task.child_nurseries)))
+
+    seen = set()
+    look(None)
+    flow = cf.source(make_source()).map(look).batch(2).take(9)
+    await (flow.collect() if end == "collect" else flow.for_each(look))
+    assert len(seen) == 1
+
+
+async def test_short_flows_take_turns_and_notice_a_cancellation(mock_clock):
+    async with counting_passes() as counter:
+        for _ in range(1000):
+            await cf.source([1]).collect()
+    assert counter.passes > 5
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await cf.source([1]).for_each(pytest.fail)
+    assert scope.cancelled_caught
+
+
+@pytest.mark.parametrize("run_in", [None, "thread"])
+@pytest.mark.parametrize("from_outside", [False, True])
+async def test_a_source_that_waits_to_redirect_can_be_cancelled(from_outside, run_in):
+    spill, _rx = filled([0])
+    source = cf.source(itertools.count() if run_in else counting(), run_in=run_in)
+    with trio.CancelScope() as scope:
+        async with source.buffer(2, cf.Redirect(spill)).open() as run:
+            while not spill.statistics().tasks_waiting_send:
+                await trio.sleep(0.001)
+            if from_outside:
+                scope.cancel()
+                await trio.sleep_forever()
+    assert run.outcome == "cancelled" and not spill.statistics().tasks_waiting_send
+
+
+async def test_a_flow_whose_redirect_is_spent_is_refused_before_it_claims_a_source():
+    spilling = cf.source([1]).buffer(1, cf.Redirect(cf.open_chain(1)[0]))
+    await spilling.run()
+    other = cf.source(iter([2]))
+    with pytest.raises(RuntimeError, match=r"redirects to is closed.*tx.clone"):
+        await cf.merge(other, spilling).run()
+    assert await other.collect() == [2]
+
+
+async def test_an_unread_async_source_is_closed():
+    tx, rx = trio.open_memory_channel(0)
+    assert await cf.source(rx).take(0).collect() == []
+    assert tx.statistics().open_receive_channels == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 8}])
+async def test_an_idle_run_keeps_no_item_alive(options, autojump_clock):
+    class Item:
+        pass
+
+    tx, rx = cf.open_chain(50)
+    alive = weakref.WeakSet(items := [Item() for _ in range(50)])
+    await tx.send_many(items)
+    del items
+    async with cf.source(rx).map(echo, **options).open() as run:
+        for _ in range(50):
+            await run.receive()
+        await trio.sleep(1)
+        assert not alive
+
+
+async def test_a_selector_takes_runs():
+    async with (
+        cf.source("ab").open() as good,
+        cf.source([1, 2]).map(failing_on(2)).open() as bad,
+    ):
+        selector = cf.Selector({"bad": bad, "good": good}, budget=1)
+        got = []
+        while True:
+            try:
+                got.append((await selector.receive())[1])
+            except Boom:
+                got.append("boom")
+            except trio.EndOfChannel:
+                break
+    assert sorted(map(str, got)) == ["1", "a", "b", "boom"]
+    assert (good.outcome, bad.outcome) == ("exhausted", "failed")

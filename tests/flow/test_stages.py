@@ -10,6 +10,7 @@ from tests.helpers import (
     Boom,
     Drops,
     Gauge,
+    agen,
     as_async,
     counting_passes,
     drain,
@@ -241,11 +242,6 @@ async def test_a_slow_stage_takes_nothing_ahead_from_a_buffer(workers, autojump_
 async def test_a_refusing_buffer_fails_the_run(policy, kind, source, autojump_clock):
     flow = cf.source(source()).buffer(2, policy()).map(sleeper(1), on_error=pytest.fail)
     assert isinstance((await until_error(flow))[1], kind)
-
-
-async def agen(items):
-    for item in items:
-        yield item
 
 
 async def test_a_buffer_can_redirect(autojump_clock):

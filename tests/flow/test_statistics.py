@@ -1,10 +1,13 @@
 import itertools
+from contextlib import suppress
 
 import pytest
 import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import chanflow as cf
-from tests.helpers import as_async, echo, failing_on, sleeper, stage
+from tests.helpers import Boom, ByHand, as_async, echo, failing_on, run_virtually, sleeper, stage
 
 
 async def test_counts():
@@ -91,3 +94,75 @@ async def test_bottleneck(slow, shape, autojump_clock):
             if slow == "consumer":
                 await trio.sleep(cost("consumer"))
     assert run.statistics().bottleneck == slow
+
+
+async def test_a_source_whose_len_raises_has_no_known_size():
+    class Wrapper(ByHand):
+        def __len__(self):
+            raise TypeError("object of type 'generator' has no len()")
+
+    assert (await cf.source(Wrapper([1])).for_each(id)).progress is None
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}, {"run_in": "thread"}])
+async def test_a_failed_list_counts_as_its_items(options):
+    def store(batch):
+        failing_on(200)(batch[0])
+
+    fn = as_async(store) if "workers" in options else store
+    statistics = await cf.source(range(999)).batch(200).for_each(fn, on_error=id, **options)
+    assert (statistics.lost, statistics.stages[-1].failed) == (200, 1)
+
+
+async def test_the_rest_of_a_list_from_flat_map_is_abandoned():
+    flow = cf.source(range(9)).flat_map(lambda n: [n] * 10)
+    assert [(await flow.take(n).run()).lost for n in (20, 23)] == [0, 7]
+
+
+def size_of(item):
+    return sum(map(size_of, item)) if isinstance(item, list) else 1
+
+
+async def keep(item):
+    await trio.sleep(0.1)
+    failing_on(3)(size_of(item))
+    return True
+
+
+KEEPERS = [
+    lambda flow: flow.batch(4),
+    lambda flow: flow.batch(5, within=0.25),
+    lambda flow: flow.batch(7, weigh=size_of),
+    lambda flow: flow.take(6),
+    lambda flow: flow.filter(keep, on_error=id),
+    lambda flow: flow.filter(keep),
+    lambda flow: flow.filter(keep, workers=3),
+    lambda flow: flow.filter(keep, workers=3, ordered=False, on_error=id, key=size_of),
+    lambda flow: flow.buffer(2),
+    lambda flow: flow.buffer(2, cf.DropOldest()),
+    lambda flow: flow.buffer(3, max_age=0.15),
+    lambda flow: flow.buffer(3, cf.Reject()),
+    lambda flow: cf.merge(flow),
+]
+
+
+@settings(max_examples=max(400, settings().max_examples))
+@given(st.lists(st.sampled_from(KEEPERS), max_size=5), st.integers(0, 12), st.booleans())
+def test_all_that_was_read_is_delivered_or_lost(builds, results, stops):
+    async def main():
+        flow, delivered = cf.source(range(300), capacity=8), 0
+        for build in builds:
+            flow = build(flow)
+        with suppress(Boom, cf.ChainFull, trio.EndOfChannel):
+            async with flow.open() as run:
+                for _ in range(results):
+                    delivered += size_of(await run.receive())
+                    await trio.sleep(0.07)
+                if stops:
+                    run.stop()
+                    async for item in run:
+                        delivered += size_of(item)
+        return delivered, run.statistics()
+
+    delivered, statistics = run_virtually(main)
+    assert delivered + statistics.lost == statistics.stages[0].received

@@ -65,3 +65,20 @@ def mark_slowly(path):
 
 def spell(word):
     yield from word
+
+
+class Later:
+    def __init__(self, item):
+        self.item = item
+
+    def __await__(self):
+        yield from ()
+        return self.item
+
+
+async def _nothing():
+    pass
+
+
+def make_coroutine(item):
+    return _nothing()

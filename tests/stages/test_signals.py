@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import subprocess
@@ -90,3 +91,71 @@ def test_handlers_are_restored():
     with pytest.raises(KeyboardInterrupt):
         trio.run(main)
     assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+
+
+async def drain(outcomes):
+    flow = cf.source(itertools.count(), capacity=1).map(lambda _: trio.sleep(0.001))
+    outcomes.append((await flow.run(drain_on=signal.SIGUSR1)).outcome)
+
+
+@pytest.mark.parametrize("first_has_ended", [False, True])
+async def test_runs_that_overlap_all_drain(first_has_ended):
+    outcomes = []
+    async with trio.open_nursery() as nursery:
+        async with cf.source(itertools.count()).open(drain_on=signal.SIGUSR1) as first:
+            for _ in range(2):
+                nursery.start_soon(drain, outcomes)
+            await trio.sleep(0.02)
+            if not first_has_ended:
+                signal.raise_signal(signal.SIGUSR1)
+                assert (await first.wait()).outcome == "stopped"
+        if first_has_ended:
+            signal.raise_signal(signal.SIGUSR1)
+    assert outcomes == ["stopped", "stopped"]
+    assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+
+
+async def test_a_handler_that_someone_puts_back_too_late_steps_aside():
+    caught = []
+    usual = signal.signal(signal.SIGUSR1, lambda *_: caught.append(True))
+    try:
+        async with cf.source([]).open(drain_on=signal.SIGUSR1):
+            ours = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        signal.signal(signal.SIGUSR1, ours)
+        signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert caught == [True]
+
+
+async def test_signals_that_cannot_be_caught_are_refused():
+    flow = cf.source(iter([1]))
+    with pytest.raises(OSError):
+        await flow.run(drain_on=[signal.SIGUSR1, signal.SIGKILL])
+    assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    with pytest.raises(RuntimeError, match="main thread"):
+        await trio.to_thread.run_sync(trio.run, lambda: flow.run(drain_on=signal.SIGUSR1))
+    assert await flow.collect() == [1]
+
+
+SILENT_PROGRAM = """
+import signal, threading, trio, chanflow as cf
+
+def items():
+    yield 1
+    print("silent", flush=True)
+    threading.Event().wait()
+
+flow = cf.source(items(), run_in="thread").batch(9).map(lambda batch: print(batch, flush=True))
+trio.run(lambda: flow.run(drain_on=signal.SIGTERM))
+"""
+
+
+def test_with_a_silent_source_the_first_signal_flushes_and_the_second_ends_it():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", SILENT_PROGRAM], **pipes) as program:
+        assert program.stdout.readline() == "silent\n"
+        program.terminate()
+        assert program.stdout.readline() == "[1]\n"
+        program.terminate()
+        assert program.stderr.read().splitlines()[-1] == "KeyboardInterrupt"

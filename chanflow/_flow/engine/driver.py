@@ -19,7 +19,7 @@ from ..._base.mistakes import check_ran
 from ..._base.nothing import NOTHING
 from ..._base.raising import add_note
 from ..._workers.functions import not_an_ending
-from ..operators.base import NO_RESULT, Gives, Results
+from ..operators.base import NO_RESULT, Results
 from ..stages import Failure, OperatorStage
 from ..statistics import StageStatistics
 from .failures import Ended
@@ -153,7 +153,12 @@ class Driver(Segment):
 
     def _is_full(self) -> bool:
         outlet = self.outlet
-        return len(outlet.pending) >= self._stride and not outlet.flush_nowait()
+        if len(outlet.pending) < self._stride:
+            return outlet.demand is not None and not outlet.demand.is_open
+        if not outlet.flush_nowait():
+            return True
+        self._stride = 1 if self.waits else outlet.stride()
+        return False
 
     def _copy(self, items: Iterable[Any]) -> bool:
         """`_drive`, for items that no step has to see."""
@@ -173,9 +178,10 @@ class Driver(Segment):
 
     @enable_ki_protection
     async def _divert(self, step: Step, item: Any, results: Results) -> None:
-        if step.operator.gives is Gives.ITERATED:
+        items = results.items
+        if type(items) is not list and type(items) is not tuple:
             step.current = item
-            await iterate(results.items, partial(self._push, step), self.shared)
+            await iterate(items, partial(self._push, step), self.shared)
             step.current = NOTHING
             step.diverted += 1
             return
@@ -183,19 +189,19 @@ class Driver(Segment):
         if results.last:
             self.satisfy()
             self.cancel_upstream()
-        await self._give(step, results.items)
+        await self._give(step, items)
         if results.last:
             raise Ended(None, step)
 
     async def _give(self, step: Step, results: Iterable[Any]) -> None:
-        """Pass on results that an operator has given up."""
+        """Pass on results that all exist already."""
         rest = iter(results)
         try:
             await self._push(step, rest)
         finally:
-            unsent = list(rest)
-            step.unsent += len(unsent)
-            step.surplus += step.shape.after(step.operator).surplus(unsent)
+            if unsent := list(rest):
+                step.unsent += len(unsent)
+                step.surplus += step.shape.after(step.operator).surplus(unsent)
 
     async def _await_first(self, step: Step, item: Any, awaitable: Any) -> Any:
         step.current = item
@@ -293,10 +299,13 @@ class Driver(Segment):
         later = step.later() if step else ()
         return any(each.operator.can_end for each in later) or self.outlet.may_end_early()
 
-    def items_needed(self) -> float:
-        needed = self.outlet.items_needed()
+    def items_needed(self, results: float = math.inf) -> float:
+        needed = min(results, self.outlet.items_needed())
         for step in reversed(list(self.origin.later())):
-            needed = step.stage.items_needed(needed)
+            options = step.stage.options
+            if needed:  # an item may be skipped or overtaken
+                is_sure = options.ordered and options.on_error is None
+                needed = step.operator.items_needed(needed) if is_sure else math.inf
         return needed
 
     def surplus(self, over: bool) -> int:

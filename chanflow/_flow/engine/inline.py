@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from operator import length_hint
-from typing import Any
+from typing import Any, cast
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
@@ -57,10 +57,14 @@ class InlineSegment(Driver):
         self.reader = reader = open_reader(self.inlets)
         self.strict_chains = reader.strict_chains
         self.origin.name = reader.name
+        for link in inputs:
+            if link.demand is not None:
+                link.demand.adjust = self._items_wanted
         self._is_async = False  # it has an `async def` stage
         self._holders: list[Step] = []
         self._taken: Iterator[Any] = iter(())  # what is left of a list from the reader
         self._stopping = False
+        self._due = math.inf  # the holders' next deadline
         self._starved = Stopwatch(self.now)
         self._reading: trio.CancelScope | None = None
         self._iterating: trio.CancelScope | None = None  # around an async source's iterator
@@ -88,6 +92,9 @@ class InlineSegment(Driver):
             self._holders.append(step)
         return step
 
+    def _items_wanted(self, estimate: int) -> float:
+        return min(estimate, self.items_needed(self.outlet.stride()))
+
     async def feed(self) -> None:
         reader, origin = self.reader, self.origin
         try:
@@ -105,6 +112,7 @@ class InlineSegment(Driver):
                     await self._loop_async(items)
                 else:
                     await iterate(items, self._loop, self.shared)
+                del items
         except Exception as error:
             if self.inlets:
                 raise Ended.upstream(error, origin) from None
@@ -117,30 +125,52 @@ class InlineSegment(Driver):
 
     async def _read(self) -> Any:
         while True:
-            deadline = await self._get_ready()
-            is_timed = self._holders and (deadline < math.inf or self.shared.may_linger)
+            await self._get_ready()
+            is_timed = self._holders and (self._due < math.inf or self.shared.may_linger)
             with self._starved:
                 if not (is_timed and self.reader.can_time_out):
                     in_bulk = 0 if self.origin.next else min(self.outlet.stride(), _MOST_COPIED)
                     return await self.reader.read(in_bulk)
-                with trio.CancelScope(deadline=deadline) as self._reading:
-                    self._stop_lingering()
+                with trio.CancelScope() as self._reading:
+                    self._set_alarm()
                     return await self.reader.read(0)
             if self._stopping and self.shared.may_linger:
                 await self._flush_holders(math.inf)
 
-    async def _get_ready(self) -> float:
-        """Wait until there is demand, flush what is due, and return the next deadline."""
+    def _set_alarm(self) -> None:
+        """Have the read in progress give way to what is held, unless nobody could take that."""
+        scope, demand = self._reading, self.outlet.demand
+        if scope is not None and (demand is None or demand.is_open):
+            scope.deadline = min(scope.deadline, self._due)
+            holds = any(step.operator.held for step in self._holders)
+            if holds and self._stopping and self.shared.may_linger:
+                scope.deadline = min(scope.deadline, trio.current_time() + _LINGER_SECONDS)
+
+    def on_demand(self) -> None:
+        super().on_demand()
+        self._set_alarm()
+
+    @property
+    def is_slow(self) -> bool:
+        """A batch takes as long to fill as the stages before it take."""
+        before = (inlet._link for inlet in self.inlets if self._holders)
+        slow_input = any(link.demand and link.sender.is_slow for link in before)
+        return slow_input or self._profile.seconds_per_item >= TURN_SECONDS
+
+    async def _get_ready(self) -> None:
+        """Wait until there is demand, and flush what is due."""
+        demand = self.outlet.demand
         while True:
-            # A slow stage works one item ahead, so that it overlaps with the next.
-            if self.outlet.demand and self._profile.seconds_per_item < TURN_SECONDS:
-                await self.outlet.demand.wait()
+            # A slow stage works one result ahead, so that it overlaps with the next.
+            while demand and not (demand.is_open or self.is_slow):
+                with cast(Link, self.outlet).blocked:
+                    await self.bell.wait()
             if not self._holders:
-                return math.inf
+                return
             now = trio.current_time()
-            deadline = min(step.operator.deadline(now) for step in self._holders)
-            if deadline > now:
-                return deadline
+            self._due = min(step.operator.deadline(now) for step in self._holders)
+            if self._due > now or (demand and not demand.is_open):
+                return
             await self._flush_holders(now)
 
     async def _flush_holders(self, now: float) -> None:
@@ -201,7 +231,7 @@ class InlineSegment(Driver):
         if self._stopping or self.outlet.closed:
             return
         self._stopping = True
-        self._stop_lingering()
+        self._set_alarm()
         if self.inlets:
             return
         if self._in_source and self._iterating is not None:
@@ -210,11 +240,6 @@ class InlineSegment(Driver):
         self.reader.stop()
         if self.reader.can_leave:
             self._hurry()
-
-    def _stop_lingering(self) -> None:
-        scope, holds = self._reading, any(step.operator.held for step in self._holders)
-        if scope is not None and holds and self._stopping and self.shared.may_linger:
-            scope.deadline = min(scope.deadline, trio.current_time() + _LINGER_SECONDS)
 
     def progress(self) -> Progress | None:
         return self.reader.progress(self.origin.given + self._unstarted)

@@ -44,9 +44,9 @@ class Execution(Shared):
         for segment in self.segments:
             outlet = segment.outlet
             if isinstance(outlet, Buffer) and outlet.stage.pace is not None:
-                self.steering.pace(self.nursery, outlet.chain, outlet.stage.pace)
+                self.steering.pace(outlet.chain, outlet.stage.pace)
             if segment is not self._in_caller:
-                self.start(segment.run_in_task, f"chanflow stage {segment.name}")
+                self.start(segment.run_cancellably, f"chanflow stage {segment.name}")
         return self
 
     @enable_ki_protection
@@ -55,7 +55,7 @@ class Execution(Shared):
         last = self.segments[-1]
         async with self:
             try:
-                await last.run()
+                await (last.run_cancellably if self.has_nursery else last.run)()
                 if last.cancelled or self.outlet.failure is None:
                     await checkpoint_if_cancelled()
             except BaseException as error:
@@ -68,7 +68,7 @@ class Execution(Shared):
 
     async def join(self) -> None:
         """Wait until every segment has ended. Raise any error from their clean-up."""
-        await self.idle()
+        await self.until(lambda: self.is_idle)
         if self.failure is not None and self.outcome != "failed":
             self.outcome = "failed"
             raise_as_is(self.hand_over(self.failure))
@@ -97,12 +97,16 @@ class Execution(Shared):
         if self.outcome != "running":
             return
         cancelled = error is not None and is_cancellation(error)
-        if cancelled and has_read_all and self.failure is not None:
-            # It was next in line, and may well be why the consumer is being cancelled.
+        is_cause = has_read_all or any(each.reader.has_senders for each in self._sources)
+        if cancelled and is_cause and self.failure is not None:
+            # Others have felt the failure, so it may well be why the consumer is being cancelled.
             self.fail(self.hand_over(self.failure))
         else:
             self._conclude("cancelled")
             self.doom(None if cancelled else error)
+
+    def on_helper_failed(self, error: BaseException) -> None:
+        self.segments[-1].crash(error)
 
     def on_interrupted(self) -> None:
         for segment in self.segments:

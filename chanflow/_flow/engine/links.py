@@ -1,11 +1,11 @@
 """The chains between segments. A link owns its read-ahead, and counts its readers."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Protocol, Self, TypeVar
 
 import attrs
 
-from ..._base.bell import Bell
 from ..._base.stopwatch import Stopwatch
 from ..._base.supervisor import Supervisor
 from ..._chain.labelled import build_chain
@@ -27,11 +27,15 @@ T = TypeVar("T", covariant=True)
 class Neighbour(Protocol):
     """What a link needs of the segments on either side of it."""
 
-    bell: Bell
+    finished: bool
     shape: Shape
     strict_chains: tuple[Chain[Any], ...]
 
+    @property
+    def is_slow(self) -> bool: ...
+    def on_demand(self) -> None: ...
     def cancel(self) -> None: ...
+    def upstream(self) -> Iterator["Neighbour"]: ...
     def satisfy(self) -> None: ...
     def may_end_early(self) -> bool: ...
     def items_needed(self) -> float: ...
@@ -55,7 +59,7 @@ class Link(ChannelOutlet):
         super().__init__(self.tx)
         self.starved = Stopwatch(self._turn.now)
         if self.strict_chains and not self.is_buffer:
-            self.demand = Demand(self.strict_chains, self.shape.capacity, sender.bell, self.blocked)
+            self.demand = Demand(self.strict_chains, self.shape.capacity, sender.on_demand)
             self.chain.set_gate(self.demand)
 
     def take_over_slack(self) -> None:

@@ -4,6 +4,7 @@ Workers never wait for the output. They file entries in the outbox, and the wind
 moves only when entries have left, is what holds them back.
 """
 
+import math
 from collections import deque
 from typing import Any
 
@@ -11,10 +12,13 @@ import attrs
 import trio
 
 from ..._base.contexts import open_bare_nursery
+from ..._base.raising import is_cancellation
 from ..._base.stopwatch import Stopwatch
+from ..._base.turns import TURN_SECONDS
 from ..._chain.hooks import Watcher
 from ..._chain.receive import ReceiveChain
 from ..._control.auto import Auto
+from ..._control.demand import Demand
 from ..._control.scaling import Load
 from ..._workers.jobs.lanes import Job
 from ..._workers.jobs.trips import OVERDUE_SECONDS
@@ -37,12 +41,13 @@ class PooledSegment(Driver):
         self._pool = pool = StagePool(self, link, stage)
         self._entries: deque[tuple[Job, Any]] = deque()  # those that the loop is going through
         self._position_applied = 0
+        self._blocked = 0.0  # as of the last look
         self._watcher = Watcher(self.bell.ring)
         self._alive = Stopwatch(self.now)
         if pool.resources is not None:
             shared.resources.append(pool.resources)
         if link.demand is not None:
-            link.demand.stated = pool.can_start
+            link.demand.adjust = lambda _: pool.can_start()
 
     @property
     def name(self) -> str:
@@ -53,24 +58,25 @@ class PooledSegment(Driver):
         pool.intake.limit = int(min(pool.intake.limit, self.items_needed()))
         async with open_bare_nursery() as nursery:
             pool.start(nursery)
-            scaling = None
+            scaling = trio.CancelScope()
             if isinstance(workers, Auto):
-                scaling = self.shared.steering.scale(nursery, pool, workers, self._load)
+                scaling = self.shared.steering.scale(pool, workers, self._load)
             try:
                 with self._alive:
                     await super().work()
+                if pool.resources is not None:  # clean-up after a `take` may yet fail the run
+                    await self.shared.until(lambda: all(each.finished for each in self.upstream()))
+                (pool.close if pool.intake.drained else pool.cancel)()
             except Ended as ended:
                 self.end(ended.error)  # now, as resources wait to hear what comes of it
                 pool.cancel()
             except BaseException as error:
-                if not isinstance(error, trio.Cancelled):
+                if not is_cancellation(error):
                     self.shared.doom(error)
                 pool.cancel()
                 raise
-            else:
-                (pool.close if pool.intake.drained else pool.cancel)()
-                if scaling is not None:
-                    scaling.cancel()
+            finally:
+                scaling.cancel()
 
     async def feed(self) -> None:
         pool, intake, trips = self._pool, self._pool.intake, self._pool.trips
@@ -80,30 +86,49 @@ class PooledSegment(Driver):
             if trips.wanted_window:
                 intake.fill()  # a link holds too little for one trip
             if self.outlet.demand is not None:
-                self._fit_window_to_demand()
+                self._fit_window(self.outlet.demand)
             pool.dispatch()
             if intake.drained:  # last, since taking from the input may be what finds its end
                 break
             if await self._pass_on():
                 await self._end_stretch()
                 intake.passed = pool.outbox.wanted
-            elif trips.out:
-                with trio.move_on_after(OVERDUE_SECONDS):
-                    await self.bell.wait()
             else:
-                await self.bell.wait()
-                self.shared.turn.restart()
+                await self._wait()
         assert intake.ending is not None
         if not isinstance(intake.ending, trio.EndOfChannel):
             raise Ended.upstream(intake.ending, self.origin)
 
-    def _fit_window_to_demand(self) -> None:
-        """Past a strict chain, keep no more in hand than the next stage has been taking."""
-        pool, demand = self._pool, self.outlet.demand
-        if demand is not None and demand.is_open:
+    async def _wait(self) -> None:
+        pool, intake = self._pool, self._pool.intake
+        # A quick call that turns out slow must not keep the window narrow.
+        is_narrowed = self.outlet.demand and pool.is_quick and intake.started > intake.passed
+        seconds = TURN_SECONDS if is_narrowed else OVERDUE_SECONDS if pool.trips.out else math.inf
+        seconds = min(seconds, intake.seconds_to_rate() or math.inf)
+        if seconds == math.inf:
+            await self.bell.wait()
+        else:
+            with trio.move_on_after(seconds) as patience:
+                await self.bell.wait()
+            pool.is_quick &= not (is_narrowed and patience.cancelled_caught)
+        self.shared.turn.restart()
+
+    @property
+    def is_slow(self) -> bool:
+        return not self._pool.is_quick
+
+    def _fit_window(self, demand: Demand) -> None:
+        """Past a strict chain, quick calls wait for demand. Slow ones keep ahead of it."""
+        pool, intake = self._pool, self._pool.intake
+        if demand.is_open:
             pool.set_window()
-        elif pool.is_backed_up():
-            pool.intake.window = max(1, pool.intake.started - pool.intake.passed)
+        if pool.is_quick:
+            intake.window = min(intake.window, demand.credit)
+        elif self.outlet.blocked_seconds > self._blocked + TURN_SECONDS and pool.is_backed_up():
+            intake.window = max(1, intake.started - intake.passed)
+        else:
+            intake.window = max(1, intake.window)
+        self._blocked = self.outlet.blocked_seconds
 
     async def _pass_on(self) -> bool:
         """Take the next finished work through the operator, and say whether there was any."""

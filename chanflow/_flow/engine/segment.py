@@ -6,7 +6,7 @@ fails its outlet. That alone takes a run down from any point.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import trio
@@ -19,7 +19,7 @@ from ..._workers.functions import is_items_own, not_an_ending
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
 from .failures import Ended, is_from_cleanup
-from .links import Link, LinkEnd
+from .links import Link, LinkEnd, Neighbour
 from .outlets import Outlet
 from .shape import Shape
 from .shared import Shared
@@ -44,7 +44,7 @@ class Segment(ABC):
         self.shape = shape
         self.now = shared.turn.now
         self.bell = Bell()
-        self.cancelled = False
+        self.cancelled = self.finished = False
         self.inlets: list[LinkEnd[Any]] = []
         self.strict_chains: tuple[Chain[Any], ...] = ()
         self._scope: trio.CancelScope | None = None
@@ -67,6 +67,14 @@ class Segment(ABC):
     def surplus(self, over: bool) -> int:
         """The `Shape.surplus` of what it has lost."""
         return 0
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its calls take longer than a turn."""
+        return False
+
+    def on_demand(self) -> None:
+        self.bell.ring()
 
     def may_end_early(self) -> bool:
         return self.outlet.may_end_early()
@@ -91,12 +99,17 @@ class Segment(ABC):
         for inlet in self.inlets:
             inlet._link.leave(inlet, self.shared)
 
+    def upstream(self) -> Iterator[Neighbour]:
+        for inlet in self.inlets:
+            yield inlet._link.sender
+            yield from inlet._link.sender.upstream()
+
     def satisfy(self) -> None:
         """A stage here or downstream has had enough, so the work up to it has gone well."""
         for inlet in self.inlets:
             inlet._link.sender.satisfy()
 
-    async def run_in_task(self) -> None:
+    async def run_cancellably(self) -> None:
         with trio.CancelScope() as self._scope:
             if self.cancelled:
                 self._scope.cancel()
@@ -113,6 +126,7 @@ class Segment(ABC):
             if fatal is not None:
                 raise_as_is(fatal)
         finally:
+            self.finished = True
             self.end(ending)
 
     def end(self, failure: BaseException | None) -> None:
@@ -132,24 +146,22 @@ class Segment(ABC):
             if isinstance(error, Ended):
                 failures.append(error.error)
             elif isinstance(error, Exception):
-                failures.append(self._clean_up_failed(error))
+                failures.append(error := self.blame(error))
+                self.shared.fail(error)
             else:
                 fatal.append(error)
         fatal.sort(key=lambda error: isinstance(error, trio.Cancelled))
         return [*failures, *fatal][0], fatal[0] if fatal else None
 
     def crash(self, error: BaseException) -> None:
-        """End at once, since a task of this segment's has raised ``error``."""
-        if isinstance(error, Exception):
-            error = self._clean_up_failed(error)
-        self.shared.doom(error)
+        """End at once, and fail the run, with an error that belongs to no item."""
+        (self.shared.fail if isinstance(error, Exception) else self.shared.doom)(error)
         self.end(error)
         self.cancel()
 
-    def _clean_up_failed(self, error: Exception) -> BaseException:
+    def blame(self, error: BaseException) -> BaseException:
         failure = not_an_ending(error)
         add_note(failure, f"while setting up or cleaning up stage {self.name!r}")
-        self.shared.fail(failure)
         return failure
 
     def failed(

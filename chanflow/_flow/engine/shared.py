@@ -21,7 +21,7 @@ class Shared(Supervisor):
 
     @cached_property
     def steering(self) -> Steering:
-        return Steering()
+        return Steering(self.start_helper)
 
     def doom(self, error: BaseException | None) -> None:
         """The run can no longer end well. With no ``error``, it has been cancelled."""

@@ -4,6 +4,7 @@ from ..._chain.options import ChainSettings
 from ..plan import Plan
 from ..sources.base import Reading
 from ..stages import BufferStage, Stage, ThroughStage
+from .driver import Driver
 from .inline import InlineSegment
 from .links import Buffer, Link
 from .outlets import ChannelOutlet, Outlet
@@ -36,7 +37,9 @@ class Wiring:
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
         end = self._wire(plan)
-        segment = self._inline(end) if isinstance(end, Buffer | ThroughSegment) else end
+        # A pool learns how far to work ahead of a strict chain only from a link's demand.
+        needs_link = isinstance(end, PooledSegment) and end.strict_chains and outlet.is_awaited
+        segment = end if isinstance(end, Driver) and not needs_link else self._inline(end)
         self._finish(segment, outlet)
         return segment
 

@@ -88,21 +88,30 @@ class StagePool(TaskPool):
 
     def can_start(self) -> int:
         """How many more items could start at once."""
-        return 1 if self.intake.lanes else (1 + len(self._idle)) * self.trips.size
+        intake = self.intake
+        room = intake.window - (intake.started - intake.passed)
+        return 1 if intake.lanes else min(room, (1 + len(self._idle)) * self.trips.size)
 
     def is_backed_up(self) -> bool:
         return self.outbox.wanted != self.intake.passed or self.outbox.has_finished_work()
 
     def on_ready(self) -> None:
         self.notify()
-        if self.trips.wanted_window or self.intake.ending is not None:
+        if (
+            self.trips.wanted_window
+            or self.intake.ending is not None
+            or self._segment.strict_chains
+        ):
             self.outbox.bell.ring()
+
+    def on_rate_reached(self) -> None:
+        self.outbox.bell.ring()
 
     def on_allowed(self, seat: Seat) -> None:
         self.intake.allow(seat.position)
 
     def on_crash(self, error: BaseException) -> None:
-        self._segment.crash(error)
+        self._segment.crash(self._segment.blame(error) if isinstance(error, Exception) else error)
 
     def _may_retire(self) -> bool:
         # The others may all be generators that wait for a job that was set aside.

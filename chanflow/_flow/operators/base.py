@@ -69,7 +69,7 @@ class Operator:
         return ()
 
     def items_needed(self, results: float) -> float:
-        """How many items are sure to make that many results. Work past them is never started."""
+        """How many more items are sure to make that many results. No more are asked for."""
         return math.inf
 
     def arguments(self) -> str:

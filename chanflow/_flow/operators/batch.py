@@ -53,7 +53,7 @@ class Batch(Operator):
         return [self._cut()] if self._items and now >= self._due else []
 
     def items_needed(self, results: float) -> float:
-        return results * self.size if self._weigh is None else math.inf
+        return results * self.size - self.held if self._weigh is None else math.inf
 
     def arguments(self) -> str:
         return f"{self.size}{'' if self._within is None else f', within={self._within}'}"

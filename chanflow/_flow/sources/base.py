@@ -14,6 +14,7 @@ class Reader(ABC):
     """One run's reading of a source."""
 
     name = "source"
+    has_senders = False  # closing it raises an error in other tasks
     is_async = False  # `read` returns an async iterable
     can_leave = True  # after `stop`, the rest of what `read` returned needn't be iterated
     can_time_out = False  # cancelling `read` loses nothing

@@ -22,7 +22,7 @@ class ChainReader(Reader):
     """Takes each item when its call is about to start, so that the rest wait in the chain."""
 
     can_leave = False
-    can_time_out = True
+    can_time_out = has_senders = True
 
     def __init__(self, rx: Receiver[Any]) -> None:
         self._rx = rx
@@ -55,6 +55,8 @@ class ChannelSource(IterableSource):
 
 class _ChannelReader(IterableReader):
     """trio's channels can't refuse senders and still deliver, so `stop` empties them at once."""
+
+    has_senders = True
 
     def __init__(self, channel: Any, reading: Reading) -> None:
         super().__init__(channel, reading)

@@ -46,7 +46,7 @@ class _ThreadReader(IterableReader):
 
     def begin(self, most: float) -> None:
         self._pump.most = min(self._pump.most, most)
-        self._reading.supervisor.nursery.start_soon(self._start, name="chanflow source")
+        self._reading.supervisor.start_helper(self._start, name="chanflow source")
 
     async def _start(self) -> None:
         await trio.to_thread.run_sync(self._work, abandon_on_cancel=True, limiter=own_limiter())

@@ -27,6 +27,9 @@ class Workers(Protocol):
     def on_ready(self) -> None:
         """A worker may now find a job, or the input has ended."""
 
+    def on_rate_reached(self) -> None:
+        """Someone must look for a job again, after `Intake.seconds_to_rate`."""
+
     def fail(self, job: Job, error: Exception) -> None: ...
 
     def is_backed_up(self) -> bool:
@@ -63,8 +66,10 @@ class Intake:
         self.ready: list[Job] = []  # a heap of numbered jobs that were set aside
         self.numbered: deque[Job] = deque()  # taken in bulk, and next in line after `ready`
         self.unfinished: dict[int, Any] = {}  # by position; the owner takes them out
-        self.starved = Stopwatch(current_turn().now)
-        self._rx, self._remember, rate = supply.rx, supply.remember, supply.rate
+        self._now = current_turn().now
+        self.starved = Stopwatch(self._now)
+        self._rx, self._remember = supply.rx, supply.remember
+        self._rate = rate = supply.rate
         self._is_strict = bool(supply.rx._strict_chains())
         self._workers = workers
         self._watcher = Watcher(self._on_arrival)
@@ -125,7 +130,17 @@ class Intake:
         """Whether one more item, or its result, might have to wait here."""
         by_key, by_rate = self._by_key, self._by_rate
         held = (by_key and by_key.waiting) or (by_rate and by_rate.keys)
-        return bool(held) or self._workers.is_backed_up()
+        if held or self._workers.is_backed_up():
+            return True
+        if self.seconds_to_rate():
+            self._workers.on_rate_reached()
+            return True
+        return False
+
+    def seconds_to_rate(self) -> float:
+        """How long a strict chain's next item must stay there, because of a rate."""
+        rate = self._rate
+        return rate._seconds_to_start(self._now) if self._is_strict and rate else 0.0
 
     def _next_item(self) -> Any:
         if self.ending is not None:
@@ -136,6 +151,7 @@ class Intake:
             self.ending = ending
             self._workers.on_ready()
             return NOTHING
+        self._rx._chain.expect_receiver()
         if item is NOTHING and not self._starving:
             self._starving = True
             self.starved.__enter__()
