@@ -6,6 +6,8 @@ from typing import NoReturn
 
 import trio
 
+from .turns import is_cancelled
+
 
 def add_note(error: BaseException, note: str) -> None:
     """`BaseException.add_note` sets an attribute, which a frozen dataclass refuses."""
@@ -51,3 +53,18 @@ def raise_first(errors: Sequence[BaseException]) -> NoReturn:
     if others:
         add_note(first, f"{len(others)} more followed, starting with {describe(others[0])}")
     raise_as_is(first)
+
+
+def is_from_cleanup(error: BaseException) -> bool:
+    """Whether user code raised ``error`` while it was unwinding from a cancellation."""
+    return is_cancelled() and _follows_cancellation(error, set())
+
+
+def _follows_cancellation(error: BaseException | None, seen: set[int]) -> bool:
+    if error is None or id(error) in seen:
+        return False
+    seen.add(id(error))
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return isinstance(error, trio.Cancelled) or any(
+        _follows_cancellation(other, seen) for other in (error.__context__, *members)
+    )

@@ -1,6 +1,7 @@
 """`Flow`: the immutable description that users build and open."""
 
 import signal
+from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
@@ -29,7 +30,7 @@ from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
 from .._workers.resources import Resource
 from .engine.lifetime import Execution
-from .engine.outlets import ChannelOutlet, Outlet, discarding
+from .engine.outlets import ChannelOutlet, Outlet
 from .operators.base import Operator
 from .operators.batch import Batch
 from .operators.expand import Expand
@@ -324,7 +325,7 @@ class Flow(Generic[T]):
         if options:
             options.setdefault("ordered", False)
         plan = self._then_call(ForEach(), fn, options)._plan
-        return (await Execution(plan, discarding()).run_to_the_end()).statistics()
+        return (await Execution(plan, Outlet(deque(maxlen=0))).run_to_the_end()).statistics()
 
     @enable_ki_protection
     async def into(self, tx: trio.abc.SendChannel[T]) -> RunStatistics:

@@ -1,6 +1,5 @@
 """A whole flow, as data."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from .sources.base import Source
@@ -16,10 +15,8 @@ class Plan(NamedTuple):
     def then(self, stage: Stage) -> "Plan":
         return Plan(self.source, self.capacity, self.inputs, (*self.stages, stage))
 
-    def walk(self) -> Iterator["Plan"]:
-        for plan in self.inputs:
-            yield from plan.walk()
-        yield self
+    def with_inputs(self) -> list["Plan"]:
+        return [*(each for plan in self.inputs for each in plan.with_inputs()), self]
 
     def __str__(self) -> str:
         inputs = f"({', '.join(map(str, self.inputs))})" if self.inputs else ""

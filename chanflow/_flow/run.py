@@ -102,8 +102,7 @@ class Run(LinkEnd[T]):
 @async_context
 async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any]]:
     with Draining(drain_on) as draining:
-        execution = Execution(plan)
-        run = Run[Any](execution)
+        run: Run[Any] = Run(execution := Execution(plan))
         async with execution:
             if drain_on:
                 execution.start_helper(lambda: draining.watch(run.stop), name="chanflow signals")

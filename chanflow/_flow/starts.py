@@ -12,11 +12,11 @@ from .._select.selector import check_budget
 from .flow import Flow
 from .plan import Plan
 from .sources.base import Source
-from .sources.channels import ChainSource, ChannelSource
-from .sources.iterables import IterableSource
+from .sources.channels import ChainReader, ChannelReader
+from .sources.iterables import IterableReader, IterableSource
 from .sources.lines import Line, LinesSource, Path
 from .sources.merge import MergeSource
-from .sources.threads import ThreadSource
+from .sources.threads import ThreadReader
 
 T = TypeVar("T")
 
@@ -53,10 +53,11 @@ def source(
     if run_in is not None:
         if not isinstance(items, Iterable):
             raise TypeError("run_in is for sources that block, and this one is async; drop it")
-        return _start(ThreadSource(items), capacity)
+        return _start(IterableSource(items, ThreadReader), capacity)
     if not isinstance(items, trio.abc.ReceiveChannel):
-        return _start(IterableSource(items), capacity)
-    return _start((ChainSource if isinstance(items, Receiver) else ChannelSource)(items), capacity)
+        return _start(IterableSource(items, IterableReader), capacity)
+    reader = ChainReader if isinstance(items, Receiver) else ChannelReader
+    return _start(IterableSource(items, reader), capacity)
 
 
 @overload

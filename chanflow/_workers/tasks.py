@@ -37,6 +37,7 @@ class TaskPool(Pool):
         self._options = options
         self._nursery: trio.Nursery | None = None
         self._cancelled = False
+        self._busy_before = self._mean_busy = 0.0
         self.resources = Resources(options.resource, supervisor) if options.resource else None
 
     def wrap(self, fn: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -56,6 +57,16 @@ class TaskPool(Pool):
         if self._cancelled:
             self.cancel()
         self._top_up()
+
+    def resize(self, size: int) -> None:
+        if self._nursery is not None:
+            self._mean_busy = self.mean_busy_time()
+            self._busy_before = self.statistics().busy_time
+        super().resize(size)
+
+    def mean_busy_time(self) -> float:
+        """The busy time of one worker, however many there have been."""
+        return self._mean_busy + (self.statistics().busy_time - self._busy_before) / self.size
 
     def cancel(self) -> None:
         """Cancel the nursery that `start` was given, or will be."""

@@ -1,5 +1,6 @@
 """A timeout for one call after another."""
 
+import math
 from types import TracebackType
 
 import trio
@@ -21,7 +22,9 @@ class RollingTimeout:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._slack = 0.0 if on_virtual_time() else min(_MOST_SLACK, seconds / 100)
+        self._slack = (
+            0.0 if seconds == math.inf or on_virtual_time() else min(_MOST_SLACK, seconds / 100)
+        )
         self._now = trio.lowlevel.current_clock().current_time
         self._scope: trio.CancelScope | None = None
 

@@ -16,6 +16,7 @@ from tests.helpers import (
     drain,
     echo,
     failing_on,
+    notes,
     sleeper,
     stage,
     until_error,
@@ -318,3 +319,30 @@ async def test_a_failing_input_fails_a_merge():
     results, error = await until_error(flow)
     assert results == [0, 1, 2] and isinstance(error, Boom)
     assert silent.statistics().open_receive_channels == 0
+
+
+async def test_a_failure_in_the_last_list_comes_before_the_one_that_flushed_it():
+    flow = cf.source(range(9)).map(failing_on(2)).batch(5).map(lambda batch: 1 / 0)
+    assert isinstance((await until_error(flow))[1], ZeroDivisionError)
+
+
+async def test_a_call_that_is_cancelled_before_it_is_awaited_is_closed(autojump_clock):
+    flow = cf.source(range(3), capacity=1).map(lambda n: echo(n) if n == 2 else n).buffer(1)
+    async with flow.open() as run:
+        await trio.sleep(1)
+    assert run.statistics().lost == run.statistics().stages[0].received
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2, "ordered": False}])
+async def test_a_result_with_no_truth_value_is_that_items_failure(options):
+    class Ambiguous:
+        def __bool__(self):
+            raise Boom
+
+    flow = cf.source(range(5)).filter(lambda n: echo(Ambiguous() if n == 3 else 1), **options)
+    assert "at item 3" in notes((await until_error(flow))[1])
+
+
+async def test_a_stage_may_have_an_empty_name():
+    statistics = await cf.source([1]).buffer(1).map(abs, name="").run()
+    assert [each.name for each in statistics.stages] == ["source", "buffer", ""]

@@ -7,7 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chanflow as cf
-from tests.helpers import Boom, ByHand, as_async, echo, failing_on, run_virtually, sleeper, stage
+from tests.helpers import (
+    Boom,
+    ByHand,
+    as_async,
+    echo,
+    failing_on,
+    filled,
+    run_virtually,
+    sleeper,
+    stage,
+)
 
 
 async def test_counts():
@@ -112,6 +122,16 @@ async def test_a_failed_list_counts_as_its_items(options):
     fn = as_async(store) if "workers" in options else store
     statistics = await cf.source(range(999)).batch(200).for_each(fn, on_error=id, **options)
     assert (statistics.lost, statistics.stages[-1].failed) == (200, 1)
+
+
+async def test_a_list_of_lists_counts_as_all_their_items(autojump_clock):
+    flow = cf.source(range(100)).batch(2).map(list, name="copy").batch(3)
+    nested = cf.source(range(100)).batch(2).batch(3)
+    assert (await nested.for_each(lambda _: 1 / 0, on_error=id)).lost == 100
+    assert (await flow.for_each(lambda _: 1 / 0, on_error=id)).lost == 50
+    async with cf.source(filled(range(5))[1]).batch(2).batch(3).open() as run:
+        await trio.sleep(1)
+    assert run.statistics().lost == 5
 
 
 async def test_the_rest_of_a_list_from_flat_map_is_abandoned():

@@ -1,3 +1,4 @@
+import copyreg
 import multiprocessing
 import pickle
 import subprocess
@@ -57,7 +58,8 @@ async def test_a_result_that_cannot_be_loaded_costs_no_other_a_second_call(tmp_p
 
 
 @pytest.mark.parametrize(("item", "kind", "text"), TROUBLE)
-def test_a_chunks_round_trip(item, kind, text):
+def test_a_chunks_round_trip(item, kind, text, monkeypatch):
+    monkeypatch.delitem(copyreg.dispatch_table, remote.TwoArguments, raising=False)  # Dask's doing
     chunk = Chunk(remote.misbehave, [1, item])
     chunk.accept(*pickle.loads(pickle.dumps(chunk)).run())
     assert chunk.results == [1] and type(chunk.error) is kind and text in str(chunk.error)

@@ -22,10 +22,9 @@ from ..._workers.functions import not_an_ending
 from ..operators.base import NO_RESULT, Results
 from ..stages import Failure, OperatorStage
 from ..statistics import StageStatistics
-from .failures import Ended
 from .links import Link
 from .profile import Profile
-from .segment import Segment, absorbs
+from .segment import Ended, Segment, absorbs
 from .shape import Shape
 from .shared import Shared
 from .steps import Step
@@ -294,10 +293,6 @@ class Driver(Segment):
 
     def may_end_early(self) -> bool:
         return self._may_be_cut_off(self.origin)
-
-    def _may_be_cut_off(self, step: Step | None) -> bool:
-        later = step.later() if step else ()
-        return any(each.operator.can_end for each in later) or self.outlet.may_end_early()
 
     def items_needed(self, results: float = math.inf) -> float:
         needed = min(results, self.outlet.items_needed())

@@ -19,8 +19,8 @@ from ..sources.channels import ChainReader
 from ..stages import OperatorStage
 from ..statistics import Progress, StageStatistics
 from .driver import Driver
-from .failures import Ended
 from .links import Link, LinkEnd
+from .segment import Ended
 from .shape import Shape
 from .shared import Shared
 from .steps import Step
@@ -56,7 +56,7 @@ class InlineSegment(Driver):
         super().__init__(shared, shape, inputs, shared.timed)
         self.reader = reader = open_reader(self.inlets)
         self.strict_chains = reader.strict_chains
-        self.origin.name = reader.name
+        self.name = self.origin.name = reader.name
         for link in inputs:
             if link.demand is not None:
                 link.demand.adjust = self._items_wanted
@@ -71,8 +71,9 @@ class InlineSegment(Driver):
         self._sending: trio.CancelScope | None = None
 
     @property
-    def name(self) -> str:
-        return " + ".join(step.name for step in (self.origin, *self.origin.later()) if step.name)
+    def only_forwards(self) -> bool:
+        """If so, it counts as part of the stage before it."""
+        return not (self.origin.name or self.origin.next)
 
     def can_take(self, stage: OperatorStage) -> bool:
         """Whether nothing that ``stage`` should overlap with, or be on time despite, is here."""
@@ -87,6 +88,7 @@ class InlineSegment(Driver):
 
     def add(self, stage: OperatorStage) -> Step:
         step = super().add(stage)
+        self.name = f"{self.name} + {step.name}" if self.name else step.name
         self._is_async |= stage.fn is not None and kind_of(stage.fn) == "async"
         if stage.operator.gives is Gives.LISTS or stage.operator.has_deadlines:
             self._holders.append(step)
@@ -260,7 +262,7 @@ class InlineSegment(Driver):
                 times = {"busy": reading}
             else:
                 times = {"busy": self._profile.seconds(step), "starved": reading}
-            if step.name or step is self.last:
+            if step is not origin or step.name or step is self.last:
                 received = entered + unstarted
                 figures.append(self._describe(step, received, produced, unstarted, over, **times))
                 unstarted = 0

@@ -9,6 +9,7 @@ from ..._base.raising import is_cancellation, raise_as_is
 from ..plan import Plan
 from ..stages import BufferStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
+from .inline import InlineSegment
 from .links import Buffer, Link
 from .outlets import Outlet
 from .shared import Shared
@@ -18,15 +19,12 @@ from .wiring import Wiring
 class Execution(Shared):
     """Its ``async with`` block starts a task for each segment that the caller doesn't run.
 
-    Args:
-        plan: What to run.
-        outlet: Where the results go. By default, to a link that a `Run` will read.
-        timed: Whether anyone may look at the statistics' times.
+    With no ``outlet``, the results go to a link that a `Run` will read.
     """
 
     def __init__(self, plan: Plan, outlet: Outlet | None = None, *, timed: bool = True) -> None:
         super().__init__(timed=timed)
-        self._starts_tasks = _claim(plan)
+        _claim(plan)
         self.outcome: Outcome = "running"
         self._stopped = False
         self._raised: BaseException | None = None
@@ -39,7 +37,7 @@ class Execution(Shared):
 
     @enable_ki_protection
     async def __aenter__(self) -> Self:
-        if len(self.segments) > 1 or self._starts_tasks or self.outlet.is_awaited:
+        if len(self.segments) > 1 or self.may_linger or self.outlet.is_awaited:
             await super().__aenter__()
         for segment in self.segments:
             outlet = segment.outlet
@@ -87,7 +85,7 @@ class Execution(Shared):
         """The consumer is getting ``failure``."""
         self._conclude("failed")
         self._raised = failure
-        self.notes.add_others(failure)
+        self.note_other_failures(failure)
         self.doom(failure)
         self.withdraw(failure)  # the consumer may catch it
         return failure
@@ -120,7 +118,7 @@ class Execution(Shared):
     def conclude(self, from_body: BaseException | None, from_tasks: list[BaseException]) -> None:
         self._ended = self.turn.now()
         if self._raised is not None:
-            self.notes.add_others(self._raised)
+            self.note_other_failures(self._raised)
         try:
             super().conclude(from_body, from_tasks)
         except Exception:
@@ -139,7 +137,12 @@ class Execution(Shared):
         for segment in self.segments:
             figures = segment.statistics(over)
             pressures += [(max(each.busy, segment.pressure), each.name) for each in figures]
-            _append(stages, figures)
+            if isinstance(segment, InlineSegment) and segment.only_forwards:
+                abandoned = stages[-1].abandoned + figures[0].abandoned
+                figures = [
+                    attrs.evolve(stages.pop(), emitted=figures[0].emitted, abandoned=abandoned)
+                ]
+            stages += figures
             surplus += segment.surplus(over)
             if isinstance(segment.outlet, Link):
                 surplus += segment.outlet.surplus
@@ -165,22 +168,12 @@ class Execution(Shared):
         return Progress(done, total, known[0].unit)
 
 
-def _claim(plan: Plan) -> bool:
-    """Refuse a plan that can't run again, and say whether a source of its starts tasks."""
-    plans = list(plan.walk()) if plan.inputs else [plan]
+def _claim(plan: Plan) -> None:
+    """Refuse a plan that can't run again."""
+    plans = plan.with_inputs()
     for each in plans:
         for stage in each.stages:
             if type(stage) is BufferStage:
                 stage.check_can_open()
     for each in plans:
         each.source.claim()
-    return any(each.source.starts_tasks for each in plans)
-
-
-def _append(stages: list[StageStatistics], figures: list[StageStatistics]) -> None:
-    """A segment that only empties the stage before it has no name, and counts as part of that."""
-    if figures[0].name:
-        stages += figures
-    else:
-        abandoned = stages[-1].abandoned + figures[0].abandoned
-        stages[-1] = attrs.evolve(stages[-1], emitted=figures[0].emitted, abandoned=abandoned)

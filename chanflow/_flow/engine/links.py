@@ -55,7 +55,7 @@ class Link(ChannelOutlet):
         if self.shape.depth or self.is_buffer:
             settings = attrs.evolve(settings, on_drop=self._on_drop)
         self.chain = build_chain(settings)
-        self.tx = SendChain[Any](self.chain)
+        self.tx: SendChain[Any] = SendChain(self.chain)
         super().__init__(self.tx)
         self.starved = Stopwatch(self._turn.now)
         if self.strict_chains and not self.is_buffer:

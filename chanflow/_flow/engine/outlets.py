@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections import deque
 from typing import Any
 
 import trio
@@ -57,10 +56,6 @@ class Outlet:
 
     def items_needed(self) -> float:
         return math.inf
-
-
-def discarding() -> Outlet:
-    return Outlet(deque(maxlen=0))
 
 
 class ChannelOutlet(Outlet):

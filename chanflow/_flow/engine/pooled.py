@@ -6,7 +6,7 @@ moves only when entries have left, is what holds them back.
 
 import math
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import trio
@@ -15,8 +15,6 @@ from ..._base.contexts import open_bare_nursery
 from ..._base.raising import is_cancellation
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import TURN_SECONDS
-from ..._chain.hooks import Watcher
-from ..._chain.receive import ReceiveChain
 from ..._control.auto import Auto
 from ..._control.demand import Demand
 from ..._control.scaling import Load
@@ -25,8 +23,8 @@ from ..._workers.jobs.trips import OVERDUE_SECONDS
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
 from .driver import Driver
-from .failures import Ended
 from .links import Link
+from .segment import Ended
 from .shared import Shared
 from .steps import Step
 from .workers import StagePool
@@ -35,6 +33,7 @@ from .workers import StagePool
 class PooledSegment(Driver):
     def __init__(self, shared: Shared, link: Link, stage: OperatorStage) -> None:
         super().__init__(shared, link.shape, [link], timed=False)
+        self.name = stage.name
         self._link = link
         self._step = self.add(stage._replace(fn=None))  # the workers call it
         self._step.fn = self._apply
@@ -42,16 +41,11 @@ class PooledSegment(Driver):
         self._entries: deque[tuple[Job, Any]] = deque()  # those that the loop is going through
         self._position_applied = 0
         self._blocked = 0.0  # as of the last look
-        self._watcher = Watcher(self.bell.ring)
         self._alive = Stopwatch(self.now)
         if pool.resources is not None:
             shared.resources.append(pool.resources)
         if link.demand is not None:
             link.demand.adjust = lambda _: pool.can_start()
-
-    @property
-    def name(self) -> str:
-        return self._step.name
 
     async def work(self) -> None:
         pool, workers = self._pool, self._step.stage.options.workers
@@ -132,48 +126,27 @@ class PooledSegment(Driver):
 
     async def _pass_on(self) -> bool:
         """Take the next finished work through the operator, and say whether there was any."""
-        pool, outbox, step = self._pool, self._pool.outbox, self._step
+        pool = self._pool
         # Into a full output, small pieces keep the window moving and the workers even.
         most = max(self.outlet.room, 1 + self.shape.capacity // 8)
         if self.strict_chains:
             most = self.outlet.stride()
-        entries = outbox.take(most)
-        special = None if entries else outbox.peek_special()
-        # These come before any entry that has been filed so far.
-        streamed = self._take_streamed(pool.shared_stream[1]) if pool.shared_stream else None
-        if special is not None and special.stream is not None:
-            if (streamed := self._take_streamed(special.stream)) is None:
-                outbox.remove_special()
-                return True
-            special = None
-        if not (entries or special or streamed):
+        streamed, entries, failure = pool.outbox.take(most)
+        if not (streamed or entries or failure):
             return False
         self._begin_stretch(self.origin)
         if streamed:
-            await self._give(step, streamed)
+            await self._give(self._step, streamed)
         if pool.bare:
             self._copy(entries)
         elif entries:
             self._entries.extend(entries)
             await self._push(self.origin, (job[1] for job, _ in entries))
-        if special is not None:
-            outbox.remove_special()
-            if not isinstance(special.error, Exception):
-                assert special.error is not None
-                raise special.error
-            await self._report(step, special.item, special.error)
+        if failure is not None:
+            if not isinstance(failure.error, Exception):
+                raise cast(Ended, failure.error)
+            await self._report(self._step, failure.item, failure.error)
         return True
-
-    def _take_streamed(self, rx: ReceiveChain[Any]) -> list[Any] | None:
-        """Return what a generator has yielded so far, or None once it has ended."""
-        chain = rx._chain
-        if rx._has_ended():
-            return None
-        results: list[Any] = []
-        chain.take_more(results, chain.held)
-        if not results:
-            chain.listen(self._watcher)
-        return results
 
     def _apply(self, item: Any) -> Any:
         (self._position_applied, _), result = self._entries.popleft()

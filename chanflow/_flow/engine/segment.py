@@ -1,7 +1,8 @@
 """What every segment does at its edges.
 
 However a segment ends, it cancels everything upstream, leaves its input links, and closes or
-fails its outlet. That alone takes a run down from any point.
+fails its outlet. That alone takes a run down from any point. A failure travels down the links
+behind the results that came before it, and is raised only if the consumer reads that far.
 """
 
 import math
@@ -13,12 +14,12 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._base.bell import Bell
-from ..._base.raising import add_note, leaves, raise_as_is
+from ..._base.raising import add_note, is_from_cleanup, leaves, raise_as_is
+from ..._chain.errors import SenderFailed
 from ..._chain.state import Chain
 from ..._workers.functions import is_items_own, not_an_ending
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
-from .failures import Ended, is_from_cleanup
 from .links import Link, LinkEnd, Neighbour
 from .outlets import Outlet
 from .shape import Shape
@@ -26,22 +27,40 @@ from .shared import Shared
 from .steps import Step
 
 
+class Ended(BaseException):
+    """Ends a segment early, past the ``except Exception`` around users' code.
+
+    Attributes:
+        error: The failure, or None if an operator has given its last.
+        step: This one and those after it still give up what they hold.
+    """
+
+    def __init__(self, error: BaseException | None, step: Step | None = None) -> None:
+        self.error = error
+        self.step = step
+
+    @classmethod
+    def upstream(cls, ending: Exception, step: Step | None = None) -> "Ended":
+        """Pass on the failure that a link ended with."""
+        cause = ending.__cause__ if isinstance(ending, SenderFailed) else None
+        return cls(ending if cause is None else cause, step)
+
+
 class Segment(ABC):
     """One task's share of a run.
 
     Attributes:
-        shape: That of its results.
         strict_chains: The chains upstream that it must not read ahead of.
         bell: Wakes it when there is demand, or finished work.
-        pressure: The time for which it held the run up, if that is more than its busy time.
     """
 
+    name: str
     outlet: Outlet
-    pressure = 0.0
+    pressure = 0.0  # the time for which it held the run up, if that is more than its busy time
 
     def __init__(self, shared: Shared, shape: Shape, inputs: Sequence[Link]) -> None:
         self.shared = shared
-        self.shape = shape
+        self.shape = shape  # of its results
         self.now = shared.turn.now
         self.bell = Bell()
         self.cancelled = self.finished = False
@@ -52,10 +71,6 @@ class Segment(ABC):
             link.readers.append(self)
             self.inlets.append(LinkEnd(link))
             self.strict_chains += link.strict_chains
-
-    @property
-    @abstractmethod
-    def name(self) -> str: ...
 
     @abstractmethod
     async def work(self) -> None: ...
@@ -76,8 +91,8 @@ class Segment(ABC):
     def on_demand(self) -> None:
         self.bell.ring()
 
-    def may_end_early(self) -> bool:
-        return self.outlet.may_end_early()
+    @abstractmethod
+    def may_end_early(self) -> bool: ...
 
     def items_needed(self) -> float:
         return math.inf
@@ -169,7 +184,7 @@ class Segment(ABC):
     ) -> Ended:
         """Record a failure that ends the segment, and stop the work upstream of it."""
         failure = not_an_ending(error)
-        self.shared.notes.record(failure, name, position)
+        self.shared.record(failure, name, position)
         if is_from_cleanup(error):
             self.shared.fail(failure)
         elif not (self.cancelled or self._may_be_cut_off(step)):
@@ -179,7 +194,8 @@ class Segment(ABC):
 
     def _may_be_cut_off(self, step: Step | None) -> bool:
         """Whether a ``take`` may have enough before a failure in ``step`` reaches it."""
-        return self.outlet.may_end_early()
+        later = step.later() if step else ()
+        return any(each.operator.can_end for each in later) or self.outlet.may_end_early()
 
 
 def absorbs(stage: OperatorStage, error: Exception) -> bool:

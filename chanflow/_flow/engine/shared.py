@@ -2,11 +2,13 @@
 
 from functools import cached_property
 
+from ..._base.raising import add_note, describe
 from ..._base.supervisor import Supervisor
 from ..._base.turns import current_turn
 from ..._control.steering import Steering
 from ..._workers.resources import Resources
-from .failures import Notes
+
+_MOST_NOTES = 10
 
 
 class Shared(Supervisor):
@@ -14,7 +16,7 @@ class Shared(Supervisor):
         super().__init__()
         self.turn = current_turn()
         self.timed = timed  # someone may look at its statistics
-        self.notes = Notes()
+        self._unreported: list[tuple[BaseException, str]] = []
         self.resources: list[Resources] = []
         self.failure: BaseException | None = None  # what the run is bound to end with
         self.may_linger = False  # see `Reader.may_linger`
@@ -22,6 +24,18 @@ class Shared(Supervisor):
     @cached_property
     def steering(self) -> Steering:
         return Steering(self.start_helper)
+
+    def record(self, error: BaseException, stage: str, position: int | None) -> None:
+        where = f"stage {stage!r}" + ("" if position is None else f", at item {position}")
+        add_note(error, f"in {where}")
+        if len(self._unreported) <= _MOST_NOTES:
+            self._unreported.append((error, where))
+
+    def note_other_failures(self, raised: BaseException) -> None:
+        for other, where in self._unreported:
+            if other is not raised:
+                add_note(raised, f"a later failure in {where}: {describe(other)}")
+        self._unreported.clear()
 
     def doom(self, error: BaseException | None) -> None:
         """The run can no longer end well. With no ``error``, it has been cancelled."""

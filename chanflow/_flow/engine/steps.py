@@ -22,7 +22,6 @@ class Step:
 
     Attributes:
         fn: What the loop calls: the stage's function, or else its operator.
-        calls: The stage has a function.
         decides: The operator does more than give the call's result.
         passes: A result of this type goes straight on.
         keeps: After this result the item goes straight on.

@@ -9,9 +9,8 @@ from ..._base.stopwatch import Stopwatch
 from ..._chain.errors import SenderFailed
 from ..stages import ThroughStage
 from ..statistics import StageStatistics
-from .failures import Ended
 from .links import LentReceiver, LentSender, Link
-from .segment import Segment
+from .segment import Ended, Segment
 from .shared import Shared
 
 
@@ -21,13 +20,10 @@ class ThroughSegment(Segment):
     def __init__(self, shared: Shared, link: Link, stage: ThroughStage) -> None:
         super().__init__(shared, link.shape._replace(depth=0), [link])
         self._link = link
-        self._stage = stage
+        self.name = stage.name
+        self._fn = stage.fn
         self._alive = Stopwatch(self.now)
         self._failed = 0
-
-    @property
-    def name(self) -> str:
-        return self._stage.name
 
     def may_end_early(self) -> bool:
         return True
@@ -40,7 +36,7 @@ class ThroughSegment(Segment):
         rx, tx = LentReceiver(self._link, counted=False), LentSender(self.outlet)
         try:
             with self._alive:
-                check_ran(await call_and_await(self._stage.fn, rx, tx))
+                check_ran(await call_and_await(self._fn, rx, tx))
         except Exception as error:
             if not all(self._is_upstream_failure(leaf) for leaf in leaves(error)):
                 raise self._own_failure(error) from None

@@ -16,15 +16,10 @@ from .through import ThroughSegment
 
 
 class Wiring:
-    """Each `_attach` takes the open end so far: a segment with no outlet yet, or a buffer.
-
-    Attributes:
-        segments: Each comes after those that it reads from.
-        sources: Those of them that read no other.
-    """
+    """The open end so far is a segment that has no outlet yet, or a buffer."""
 
     def __init__(self, shared: Shared) -> None:
-        self.segments: list[Segment] = []
+        self.segments: list[Segment] = []  # each comes after those that it reads from
         self.sources: list[InlineSegment] = []
         self._shared = shared
 

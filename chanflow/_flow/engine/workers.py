@@ -10,17 +10,17 @@ from ..._base.calling import call_and_await, is_awaitable
 from ..._base.iterating import is_async
 from ..._base.mistakes import SyncFunctionError
 from ..._base.nothing import NOTHING
-from ..._chain.opening import open_chain
 from ..._control.auto import bounds_of
 from ..._workers.calls import Caller
 from ..._workers.chunks import LostResult
-from ..._workers.generators import Listing, gathering, pour, pour_in_thread
+from ..._workers.generators import Listing, gathering, pour
 from ..._workers.jobs.expanding import ExpandingIntake
 from ..._workers.jobs.intake import Intake, Supply
 from ..._workers.jobs.lanes import Job
 from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
 from ..._workers.jobs.trips import Trips
 from ..._workers.pool import Seat
+from ..._workers.pumps import pour_in_thread
 from ..._workers.tasks import Handler, TaskPool
 from ..operators.base import Gives
 from ..operators.expand import Expand
@@ -49,28 +49,18 @@ class StagePool(TaskPool):
         self.failed = self.surplus = 0
         self.outbox = (Outbox if options.ordered else UnorderedOutbox)(segment.bell)
         rx, in_bulk = segment.inlets[0], not link.is_buffer
-        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, call.rate)
+        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, call)
         self.intake = Intake(supply, self)
         if isinstance(operator, Expand):
-            holds = bool(call.retry or call.run_in)
-            self.intake = ExpandingIntake(
-                supply, self, operator.unique, operator.max_pending, holds
-            )
+            self.intake = ExpandingIntake(supply, self, operator.unique, operator.max_pending)
         self.trips = Trips(self.intake, self._succeed_all, segment.bell)
-        # Generators whose results have no order to keep share one chain.
-        shares = self.streams and not options.ordered
-        self.shared_stream = open_chain[Any](segment.shape.capacity) if shares else None
         self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self.streams)
-        self._busy_before = self._mean_busy = 0.0
         take = (lambda: self.trips.take(self.size)) if self._chunked else self.intake.take
         assert stage.fn is not None
         super().__init__(stage.name, take, stage.fn, call, segment.shared)
         self.resize(bounds_of(options.workers)[0])
 
     def resize(self, size: int) -> None:
-        if self.size:
-            self._mean_busy = self.mean_busy_time()
-            self._busy_before = self.statistics().busy_time
         super().resize(size)
         self.set_window()
 
@@ -83,9 +73,6 @@ class StagePool(TaskPool):
         usual = max(shape.capacity, for_workers, self.trips.wanted_window // shape.scale)
         self.intake.window = options.window or usual
 
-    def mean_busy_time(self) -> float:
-        return self._mean_busy + (self.statistics().busy_time - self._busy_before) / self.size
-
     def can_start(self) -> int:
         """How many more items could start at once."""
         intake = self.intake
@@ -97,11 +84,8 @@ class StagePool(TaskPool):
 
     def on_ready(self) -> None:
         self.notify()
-        if (
-            self.trips.wanted_window
-            or self.intake.ending is not None
-            or self._segment.strict_chains
-        ):
+        has_ended = self.intake.ending is not None
+        if has_ended or self.trips.wanted_window or self._segment.strict_chains:
             self.outbox.bell.ring()
 
     def on_rate_reached(self) -> None:
@@ -184,11 +168,7 @@ class StagePool(TaskPool):
     @enable_ki_protection
     async def _stream(self, job: Job, results: Any) -> None:
         """Pass a generator's results on as they come. The operator is then left with none."""
-        if self.shared_stream is None:
-            tx, rx = open_chain[Any](self._segment.shape.capacity)
-            self.outbox.put(job[0], Special(stream=rx))
-        else:
-            tx = self.shared_stream[0].clone()
+        tx = self.outbox.open_stream(job[0], self._segment.shape.capacity)
         try:
             if self._stage.options.call.run_in and not is_async(results):
                 await pour_in_thread(results, tx, self._segment.shared)
@@ -202,9 +182,8 @@ class StagePool(TaskPool):
 
     def _succeed_all(self, jobs: list[Job], results: list[Any]) -> None:
         if type(self.intake) is Intake and LostResult not in map(type, results):
-            self.outbox.put_all(
-                jobs, results if self.bare else list(zip(jobs, results, strict=True))
-            )
+            entries = results if self.bare else list(zip(jobs, results, strict=True))
+            self.outbox.put_all(jobs, entries)
             for position, _ in jobs if self.intake.lanes else ():
                 self.intake.release(position)
             return

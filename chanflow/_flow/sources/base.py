@@ -18,7 +18,7 @@ class Reader(ABC):
     is_async = False  # `read` returns an async iterable
     can_leave = True  # after `stop`, the rest of what `read` returned needn't be iterated
     can_time_out = False  # cancelling `read` loses nothing
-    may_linger = False  # after `stop`, `read` may still wait for any time
+    may_linger = False  # it has a task of its own, and after `stop`, `read` may still wait
     strict_chains: tuple[Chain[Any], ...] = ()  # those that nothing may read ahead of
     stopped = False
 
@@ -60,8 +60,6 @@ class Reading(NamedTuple):
 
 class Source(ABC):
     """The immutable description of a source, apart from whether it has been used up."""
-
-    starts_tasks = False  # in the supervisor's nursery
 
     def __init__(self, *, single_use: bool) -> None:
         self._single_use = single_use

@@ -10,12 +10,7 @@ import trio
 from ..._base.iterating import close
 from ..._chain.receive import Receiver
 from .base import Reader, Reading
-from .iterables import IterableReader, IterableSource
-
-
-class ChainSource(IterableSource):
-    def open(self, reading: Reading) -> Reader:
-        return ChainReader(self.items)
+from .iterables import IterableReader
 
 
 class ChainReader(Reader):
@@ -24,7 +19,7 @@ class ChainReader(Reader):
     can_leave = False
     can_time_out = has_senders = True
 
-    def __init__(self, rx: Receiver[Any]) -> None:
+    def __init__(self, rx: Receiver[Any], reading: Reading | None = None) -> None:
         self._rx = rx
         self.strict_chains = rx._strict_chains()
 
@@ -48,12 +43,7 @@ class ChainReader(Reader):
         self._rx.close()
 
 
-class ChannelSource(IterableSource):
-    def open(self, reading: Reading) -> Reader:
-        return _ChannelReader(self.items, reading)
-
-
-class _ChannelReader(IterableReader):
+class ChannelReader(IterableReader):
     """trio's channels can't refuse senders and still deliver, so `stop` empties them at once."""
 
     has_senders = True

@@ -1,6 +1,6 @@
 """Iterables and async iterables as sources."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,16 +15,16 @@ _USED_UP = (Iterator, AsyncIterator, trio.abc.ReceiveChannel)
 
 
 class IterableSource(Source):
-    def __init__(self, items: Any) -> None:
-        reusable = type(items) in _SEQUENCES or not isinstance(items, _USED_UP)
-        super().__init__(single_use=not reusable)
-        self.items = items
+    def __init__(self, items: Any, open_reader: Callable[[Any, Reading], Reader]) -> None:
+        super().__init__(single_use=type(items) not in _SEQUENCES and isinstance(items, _USED_UP))
+        self._items = items
+        self._open_reader = open_reader
 
     def __str__(self) -> str:
-        return f"source({type(self.items).__name__})"
+        return f"source({type(self._items).__name__})"
 
     def open(self, reading: Reading) -> Reader:
-        return IterableReader(self.items, reading)
+        return self._open_reader(self._items, reading)
 
 
 class IterableReader(Reader):

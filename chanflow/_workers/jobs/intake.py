@@ -12,7 +12,7 @@ from ..._base.stopwatch import Stopwatch
 from ..._base.turns import current_turn
 from ..._chain.hooks import Watcher
 from ..._chain.receive import Receiver
-from ..rate import Rate
+from ..calls import CallOptions
 from .lanes import Job, Lanes
 
 NO_LIMIT = sys.maxsize  # an int compares with positions faster than math.inf does
@@ -48,7 +48,7 @@ class Supply(NamedTuple):
     in_bulk: bool
     remember: bool
     key: Callable[[Any], Hashable] | None
-    rate: Rate | None
+    call: CallOptions
 
 
 class Intake:
@@ -69,7 +69,7 @@ class Intake:
         self._now = current_turn().now
         self.starved = Stopwatch(self._now)
         self._rx, self._remember = supply.rx, supply.remember
-        self._rate = rate = supply.rate
+        self._rate = rate = supply.call.rate
         self._is_strict = bool(supply.rx._strict_chains())
         self._workers = workers
         self._watcher = Watcher(self._on_arrival)
@@ -151,7 +151,8 @@ class Intake:
             self.ending = ending
             self._workers.on_ready()
             return NOTHING
-        self._rx._chain.expect_receiver()
+        if self._is_strict:
+            self._rx._chain.expect_receiver()
         if item is NOTHING and not self._starving:
             self._starving = True
             self.starved.__enter__()
@@ -171,19 +172,20 @@ class Intake:
     def allow(self, position: int) -> None:
         """The rate has let that job start, so the next with its key may wait for it."""
         if self._by_rate is not None:
-            self.put_back(self._by_rate.leave(position))
+            if job := self._by_rate.leave(position):
+                self.put_back(job)
             if self._is_strict:
                 self._workers.on_ready()
 
     def release(self, position: int) -> None:
         """That job is over."""
         for lanes in self.lanes:
-            self.put_back(lanes.leave(position))
+            if position in lanes.keys and (job := lanes.leave(position)):
+                self.put_back(job)
 
-    def put_back(self, job: Job | None) -> None:
-        if job is not None:
-            heapq.heappush(self.ready, job)
-            self._workers.on_ready()
+    def put_back(self, job: Job) -> None:
+        heapq.heappush(self.ready, job)
+        self._workers.on_ready()
 
     @property
     def drained(self) -> bool:

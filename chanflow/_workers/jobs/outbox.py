@@ -7,7 +7,10 @@ import attrs
 
 from ..._base.bell import Bell
 from ..._base.nothing import NOTHING
+from ..._chain.hooks import Watcher
+from ..._chain.opening import open_chain
 from ..._chain.receive import ReceiveChain
+from ..._chain.send import SendChain
 from .lanes import Job
 
 
@@ -17,7 +20,7 @@ class Special:
 
     Attributes:
         item: The item whose call has failed.
-        error: What it raised: an `Exception` for ``on_error``, or else the segment's ending.
+        error: What stands for its failure.
         stream: Or, the results of a generator that may still be running.
         then: The entry that takes its place once the stream has ended.
     """
@@ -35,6 +38,7 @@ class Outbox:
         self.entries: dict[int, Any] = {}
         self.wanted = 0  # the number of the next entry to leave
         self.bell = bell
+        self._watcher = Watcher(bell.ring)
 
     def put(self, position: int, entry: Any) -> None:
         entries = self.entries
@@ -54,39 +58,46 @@ class Outbox:
     def put_failure(self, position: int, failure: Special, started: int) -> None:
         self.put(position, failure)
 
-    def take(self, most: int) -> list[Any]:
-        """Take up to ``most`` entries, but stop at a `Special`."""
-        pop, number, stop = (
-            self.entries.pop,
-            self.wanted,
-            self.wanted + min(most, len(self.entries)),
-        )
-        taken = []
-        while number < stop and (entry := pop(number, NOTHING)) is not NOTHING:
-            if type(entry) is Special:
-                self.entries[number] = entry
-                break
-            taken.append(entry)
-            number += 1
-        self.wanted = number
-        return taken
+    def open_stream(self, position: int, capacity: int) -> SendChain[Any]:
+        """For results that go before that job's entry. Close it once the entry has been put."""
+        tx, rx = open_chain[Any](capacity)
+        self.put(position, Special(stream=rx))
+        return tx
 
     def has_finished_work(self) -> bool:
-        special = self.peek_special()
-        if special is None or special.stream is None:
-            return self.wanted in self.entries
-        return special.stream._chain.held > 0
+        entry = self.entries.get(self.wanted, NOTHING)
+        if type(entry) is Special and entry.stream is not None:
+            return entry.stream._chain.held > 0
+        return entry is not NOTHING
 
-    def peek_special(self) -> Special | None:
-        entry = self.entries.get(self.wanted)
-        return entry if type(entry) is Special else None
+    def take(self, most: int) -> tuple[list[Any], list[Any], Special | None]:
+        """Take what may leave, in this order: streamed results, entries, and a failure."""
+        entries, number = self.entries, self.wanted
+        taken, stop = [], number + min(most, len(entries))
+        while number < stop and (entry := entries.pop(number, NOTHING)) is not NOTHING:
+            if type(entry) is not Special:
+                taken.append(entry)
+                number += 1
+            elif taken:
+                entries[number] = entry
+                break
+            elif entry.stream is None:
+                self.wanted += 1
+                return [], [], entry
+            elif entry.stream._has_ended():
+                entries[number] = entry.then
+            else:
+                entries[number] = entry
+                return self._take_streamed(entry.stream), [], None
+        self.wanted = number
+        return [], taken, None
 
-    def remove_special(self) -> None:
-        special = self.entries.pop(self.wanted)
-        if special.stream is None:
-            self.wanted += 1
-        else:
-            self.entries[self.wanted] = special.then
+    def _take_streamed(self, rx: ReceiveChain[Any]) -> list[Any]:
+        results: list[Any] = []
+        rx._chain.take_more(results, rx._chain.held)
+        if not results:
+            rx._chain.listen(self._watcher)
+        return results
 
 
 class UnorderedOutbox(Outbox):
@@ -95,6 +106,7 @@ class UnorderedOutbox(Outbox):
     def __init__(self, bell: Bell) -> None:
         super().__init__(bell)
         self._filed = 0
+        self._stream: tuple[SendChain[Any], ReceiveChain[Any]] | None = None  # shared by all
         # Positions that have not finished are those from _frontier on, and the gaps below it.
         self._frontier = 0
         self._gaps: set[int] = set()
@@ -126,6 +138,16 @@ class UnorderedOutbox(Outbox):
         self._frontier = started
         if not self._gaps:
             self._file(failure)
+
+    def open_stream(self, position: int, capacity: int) -> SendChain[Any]:
+        if self._stream is None:
+            self._stream = open_chain[Any](capacity)
+            self.bell.ring()
+        return self._stream[0].clone()
+
+    def take(self, most: int) -> tuple[list[Any], list[Any], Special | None]:
+        _, entries, failure = super().take(most)
+        return self._take_streamed(self._stream[1]) if self._stream else [], entries, failure
 
     def _file(self, entry: Any) -> None:
         self.entries[self._filed] = entry

@@ -1,0 +1,86 @@
+"""Sending the items of an iterable that blocks, from a thread."""
+
+import math
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from .._base.iterating import close, close_unread
+from .._base.nothing import NOTHING
+from .._base.supervisor import Supervisor
+from .._chain.send import SendChain
+from .offload import own_limiter
+
+_PATIENCE = 1.0  # real seconds
+
+
+class Pump:
+    """Sends an iterable's items and closes it, all in the thread that calls `run`."""
+
+    def __init__(self, iterable: Iterable[Any], tx: SendChain[Any]) -> None:
+        self.tx = tx.clone_for_thread()
+        self.most = math.inf
+        self.count = 0
+        self.in_read = False
+        self.closing_errors: list[Exception] = []
+        self._iterable = iterable
+
+    def run(self) -> None:
+        check_cancelled, send = trio.from_thread.check_cancelled, self.tx.send
+        self.in_read = True
+        iterator = iter(self._iterable)
+        try:
+            while self.count < self.most and (item := next(iterator, NOTHING)) is not NOTHING:
+                self.in_read = False
+                self.count += 1
+                send(item)
+                check_cancelled()
+                self.in_read = True
+        finally:
+            self.in_read = False
+            close(iterator, self.closing_errors.append)
+
+
+async def pour_in_thread(results: Any, tx: SendChain[Any], supervisor: Supervisor) -> None:
+    pump = Pump(results, tx)
+    try:
+        await trio.to_thread.run_sync(pump.run, limiter=own_limiter())
+    finally:
+        pump.tx.close()
+        for error in pump.closing_errors:
+            supervisor.fail(error)
+
+
+class DetachablePump(Pump):
+    """For a source, which may be silent for ever. Its errors fail the chain."""
+
+    def __init__(self, iterable: Iterable[Any], tx: SendChain[Any]) -> None:
+        super().__init__(iterable, tx)
+        self._taken = threading.Lock()  # by whichever side is to close the iterable
+        self._done = threading.Event()
+
+    async def start(self) -> None:
+        await trio.to_thread.run_sync(self._work, abandon_on_cancel=True, limiter=own_limiter())
+
+    def _work(self) -> None:
+        if self._taken.acquire(blocking=False):
+            with suppress(BaseException), self.tx:
+                self.run()
+            self._done.set()
+
+    async def finish(self, supervisor: Supervisor) -> None:
+        """Wait for the thread, but not long for a read. If left, it closes the iterable later."""
+        self.most = 0
+        if self._taken.acquire(blocking=False):
+            return await close_unread(self._iterable, supervisor)
+        with trio.CancelScope(shield=True):
+            while not self._done.is_set():
+                count = self.count
+                await trio.to_thread.run_sync(self._done.wait, _PATIENCE, limiter=own_limiter())
+                if self.in_read and self.count == count:
+                    break
+        for error in self.closing_errors:
+            supervisor.fail(error)
