@@ -286,6 +286,7 @@ class Flow(Generic[T]):
         signals = [drain_on] if isinstance(drain_on, int) else drain_on
         return open_run(self._plan, [signal.Signals(each) for each in signals])
 
+    @enable_ki_protection
     async def run(
         self, *, drain_on: Iterable[signal.Signals | int] | signal.Signals = ()
     ) -> RunStatistics:

@@ -107,4 +107,5 @@ async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any
             if drain_on:
                 execution.start_helper(lambda: draining.watch(run.stop), name="chanflow signals")
             with run:
+                execution.start_segments()
                 yield run

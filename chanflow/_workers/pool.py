@@ -77,7 +77,7 @@ class Pool(ABC):
         self._live = 0
         self._idle: OrderedDict[Seat, float] = OrderedDict()  # since when; newest last
         self._closed = False
-        self.is_quick = False  # its last calls took less than a turn each
+        self.is_quick = True  # its last calls, if any, took less than a turn each
         self._completed = 0
         self._jobs_to_pause = _JOBS_A_TURN
         self._call_time = self._call_time_squared = self._resting_time = 0.0

@@ -109,9 +109,12 @@ def interrupt_after():
         signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
     usual = signal.signal(signal.SIGALRM, on_alarm)
+    gc.disable()  # Python ignores an interrupt that lands in a finalizer
     yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, usual)
+    gc.enable()
+    gc.collect()
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -127,7 +130,6 @@ def test_at_a_random_instant(shape, interrupt_after):
             assert not trio.lowlevel.current_task().child_nurseries
 
     for end in ENDS * ROUNDS:
-        gc.collect(0)  # a finalizer would swallow the interrupt
         with pytest.raises(KeyboardInterrupt):
             trio.run(main, end)
         assert not CONNECTION.open

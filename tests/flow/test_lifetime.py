@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import chanflow as cf
-from tests.helpers import Boom, agen, counting_passes, echo, failing_on, filled, sleeper
+from tests.helpers import Boom, ByHand, agen, counting_passes, echo, failing_on, filled, sleeper
 
 
 @pytest.mark.parametrize("leave_by", [None, Boom])
@@ -221,3 +221,15 @@ async def test_a_selector_takes_runs():
                 break
     assert sorted(map(str, got)) == ["1", "a", "b", "boom"]
     assert (good.outcome, bad.outcome) == ("exhausted", "failed")
+
+
+@pytest.mark.parametrize("end", ["run", "collect"])
+async def test_a_pacing_policy_that_fails_at_once_leaves_nothing_open(end):
+    class Broken:
+        def pacer(self):
+            raise Boom
+
+    source = ByHand(range(9))
+    with pytest.raises(Boom):
+        await getattr(cf.source(source).buffer(4, pace=Broken()), end)()
+    assert source.closed

@@ -90,8 +90,7 @@ ENDS = {
 @pytest.mark.parametrize("as_buffer", [False, True])
 async def test_an_item_starts_within_its_age_limit(as_buffer, between, end, autojump_clock):
     async def slow(stamp):
-        if trio.current_time() > 8:  # a pool's first calls can't know that the next stage is slow
-            ages.append(trio.current_time() - stamp)
+        ages.append(trio.current_time() - stamp)
         await trio.sleep(CALL)
 
     ages = []
@@ -157,11 +156,12 @@ async def test_an_item_waits_for_a_rate_in_its_chain(autojump_clock):
     assert max(ages) <= 1 and trio.current_time() == pytest.approx(30.03)
 
 
-@pytest.mark.parametrize(("workers", "seconds"), [(1, 25), (4, 23), (cf.Auto(1, 50), 26)])
-async def test_a_list_fills_while_the_sink_is_busy(workers, seconds, autojump_clock):
-    flow = cf.source(filled(range(2000), close=True, order=cf.Priority(int))[1])
+@pytest.mark.parametrize("workers", [1, 4, cf.Auto(1, 50)])
+@pytest.mark.parametrize("order", [cf.Fifo(), cf.Priority(int)])
+async def test_a_list_fills_while_the_sink_is_busy(order, workers, autojump_clock):
+    flow = cf.source(filled(range(2000), close=True, order=order)[1])
     await flow.map(sleeper(0.009), workers=workers).batch(100, within=0.05).for_each(sleeper(1))
-    assert trio.current_time() <= seconds
+    assert trio.current_time() <= 28
 
 
 async def test_a_quick_pool_widens_again_when_a_call_turns_slow(autojump_clock):

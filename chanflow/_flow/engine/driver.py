@@ -120,7 +120,10 @@ class Driver(Segment):
                                 result = await result  # type: ignore[misc]
                                 step.current = NOTHING
                             elif type(result) is not step.plain and step.must_await(result):
-                                result = await self._await_first(step, item, result)
+                                step.current = item
+                                await self._begin_waiting(step, result)
+                                result = await result
+                                step.current = NOTHING
                             if step.decides:
                                 if step.calls:
                                     result = step.operator.apply(item, result)
@@ -201,13 +204,6 @@ class Driver(Segment):
             if unsent := list(rest):
                 step.unsent += len(unsent)
                 step.surplus += step.shape.after(step.operator).surplus(unsent)
-
-    async def _await_first(self, step: Step, item: Any, awaitable: Any) -> Any:
-        step.current = item
-        await self._begin_waiting(step, awaitable)
-        result = await awaitable
-        step.current = NOTHING
-        return result
 
     @enable_ki_protection
     async def _begin_waiting(self, step: Step, awaitable: Any = None) -> None:

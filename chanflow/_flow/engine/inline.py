@@ -36,7 +36,7 @@ class LinkReader(ChainReader):
     def __init__(self, inlets: Sequence[LinkEnd[Any]]) -> None:
         super().__init__(inlets[0])
         link = inlets[0]._link
-        self._at_once = 0 if link.is_buffer else link.shape.capacity
+        self._at_once = 0 if link.is_buffer or link.shape.capacity <= 2 else link.shape.capacity
 
     async def read(self, in_bulk: int) -> Any:
         return await super().read(in_bulk or self._at_once)

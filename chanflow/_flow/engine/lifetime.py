@@ -17,10 +17,7 @@ from .wiring import Wiring
 
 
 class Execution(Shared):
-    """Its ``async with`` block starts a task for each segment that the caller doesn't run.
-
-    With no ``outlet``, the results go to a link that a `Run` will read.
-    """
+    """With no ``outlet``, the results go to a link that a `Run` will read."""
 
     def __init__(self, plan: Plan, outlet: Outlet | None = None, *, timed: bool = True) -> None:
         super().__init__(timed=timed)
@@ -35,17 +32,17 @@ class Execution(Shared):
         self.outlet = wiring.to_consumer(plan) if outlet is None else outlet
         self.segments, self._sources = wiring.segments, wiring.sources
 
-    @enable_ki_protection
     async def __aenter__(self) -> Self:
-        if len(self.segments) > 1 or self.may_linger or self.outlet.is_awaited:
-            await super().__aenter__()
+        needs_tasks = len(self.segments) > 1 or self.may_linger or self.outlet.is_awaited
+        return await super().__aenter__() if needs_tasks else self
+
+    def start_segments(self) -> None:
         for segment in self.segments:
-            outlet = segment.outlet
-            if isinstance(outlet, Buffer) and outlet.stage.pace is not None:
-                self.steering.pace(outlet.chain, outlet.stage.pace)
             if segment is not self._in_caller:
                 self.start(segment.run_cancellably, f"chanflow stage {segment.name}")
-        return self
+        for outlet in (segment.outlet for segment in self.segments):
+            if isinstance(outlet, Buffer) and outlet.stage.pace is not None:
+                self.steering.pace(outlet.chain, outlet.stage.pace)  # which may raise
 
     @enable_ki_protection
     async def run_to_the_end(self) -> Self:
@@ -53,11 +50,13 @@ class Execution(Shared):
         last = self.segments[-1]
         async with self:
             try:
+                self.start_segments()
                 await (last.run_cancellably if self.has_nursery else last.run)()
                 if last.cancelled or self.outlet.failure is None:
                     await checkpoint_if_cancelled()
             except BaseException as error:
                 self.leave(error, has_read_all=True)
+                last.cancel()
                 raise
             if self.outlet.failure is not None:
                 raise_as_is(self.hand_over(self.outlet.failure))
@@ -126,14 +125,11 @@ class Execution(Shared):
             raise
 
     def _conclude(self, outcome: Outcome) -> None:
-        if self.outcome == "running":
-            self.outcome = outcome
+        self.outcome = outcome if self.outcome == "running" else self.outcome
 
     def statistics(self) -> RunStatistics:
         over = self._ended is not None or (self.is_idle and self.outcome != "running")
-        stages: list[StageStatistics] = []
-        pressures = []
-        surplus = 0
+        stages, pressures, surplus = list[StageStatistics](), [], 0
         for segment in self.segments:
             figures = segment.statistics(over)
             pressures += [(max(each.busy, segment.pressure), each.name) for each in figures]

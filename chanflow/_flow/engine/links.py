@@ -62,11 +62,6 @@ class Link(ChannelOutlet):
             self.demand = Demand(self.strict_chains, self.shape.capacity, sender.on_demand)
             self.chain.set_gate(self.demand)
 
-    def take_over_slack(self) -> None:
-        """Hold what the sender could, so that a quick reader seldom finds the link empty."""
-        self.tx.resize(self.shape.capacity + self.slack - 1)
-        self.slack = 1
-
     def _on_drop(self, item: Any, reason: DropReason) -> None:
         self.surplus += self.shape.surplus([item])
 

@@ -37,7 +37,7 @@ class Outlet:
         return True
 
     async def flush(self) -> None:
-        pass
+        """Called only if `flush_nowait` has left something."""
 
     def close(self, failure: BaseException | None) -> None:
         self.closed = True

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
 
+from trio.lowlevel import enable_ki_protection
+
 from ..._base.calling import is_awaitable
 from ..._base.nothing import NOTHING
 from ..operators.base import Operator, Results
@@ -75,6 +77,7 @@ class Step:
         self.plain: type | None = None if self.calls else Results
         self.keeps = operator.keeps_item_on if self.calls else NOTHING
 
+    @enable_ki_protection
     def must_await(self, result: object) -> bool:
         """Only a function's result is ever awaited. Remember the answer for its type."""
         answer = self.calls and is_awaitable(result)

@@ -14,6 +14,8 @@ from .shape import Shape
 from .shared import Shared
 from .through import ThroughSegment
 
+_WIDEST = 16  # times the usual capacity
+
 
 class Wiring:
     """The open end so far is a segment that has no outlet yet, or a buffer."""
@@ -25,9 +27,11 @@ class Wiring:
 
     def to_consumer(self, plan: Plan) -> Link:
         end = self._wire(plan)
-        link = self._link(end)
-        if isinstance(end, InlineSegment) and not link.demand:
-            link.take_over_slack()
+        if not isinstance(end, InlineSegment):
+            return self._link(end)
+        # The link holds what its sender could, so that a quick consumer seldom finds it empty.
+        link = self._link(end, 2 * end.shape.capacity - 1)
+        link.slack = 1
         return link
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
@@ -67,18 +71,21 @@ class Wiring:
         if stage.needs_pool:
             return PooledSegment(self._shared, self._link(end), stage)
         if not (isinstance(end, InlineSegment) and end.can_take(stage)):
-            end = self._inline(end)
+            # Lists are cut by time only until the output is full. Then a whole one must be waiting.
+            one_list = stage.operator.size if stage.operator.has_deadlines else 0
+            end = self._inline(end, one_list)
         end.add(stage)
         return end
 
-    def _inline(self, end: Segment | Buffer) -> InlineSegment:
-        link = self._link(end)
+    def _inline(self, end: Segment | Buffer, wanted: float = 0) -> InlineSegment:
+        link = self._link(end, wanted)
         return InlineSegment(self._shared, link.shape, [link])
 
-    def _link(self, end: Segment | Buffer) -> Link:
+    def _link(self, end: Segment | Buffer, wanted: float = 0) -> Link:
         if isinstance(end, Buffer):
             return end
-        self._finish(end, link := Link(end, ChainSettings(end.shape.capacity, name=end.name)))
+        capacity = max(end.shape.capacity, min(wanted, _WIDEST * end.shape.capacity))
+        self._finish(end, link := Link(end, ChainSettings(capacity, name=end.name)))
         return link
 
     def _finish(self, segment: Segment, outlet: Outlet) -> None:
