@@ -1,6 +1,7 @@
 """Runs the jobs, and prints the table of ratios."""
 
 import pytest
+import trio
 
 _seconds_per_item = pytest.StashKey[dict]()
 
@@ -10,6 +11,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # pytest-trio makes trio sort its tasks in every pass, which no user's program does.
+    trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = False
     config.stash[_seconds_per_item] = {}
     config.option.benchmark_quiet = True
     config.option.benchmark_disable = config.getoption("--smoke")

@@ -162,9 +162,8 @@ class Driver(Segment):
         self._stride = 1 if self.waits else outlet.stride()
         return False
 
-    def _copy(self, items: Iterable[Any]) -> bool:
+    def _copy(self, results: list[Any]) -> bool:
         """`_drive`, for items that no step has to see."""
-        results = list(items)
         self.origin.granted += len(results)
         self._items += len(results)
         self.outlet.pending.extend(results)

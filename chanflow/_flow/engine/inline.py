@@ -188,7 +188,7 @@ class InlineSegment(Driver):
         while True:
             self._begin_stretch(origin)
             if origin.next is None and items is self._taken:
-                ran_out = self._copy(items)
+                ran_out = self._copy(list(items))
             else:
                 ran_out = await self._drive(items, origin, awaited)
             await self._end_stretch()

@@ -87,24 +87,23 @@ class PooledSegment(Driver):
             if await self._pass_on():
                 await self._end_stretch()
                 intake.passed = pool.outbox.wanted
+            elif self.strict_chains or trips.out:
+                await self._wait_a_while()
             else:
-                await self._wait()
+                await self.bell.wait()
+                self.shared.turn.restart()
         assert intake.ending is not None
         if not isinstance(intake.ending, trio.EndOfChannel):
             raise Ended.upstream(intake.ending, self.origin)
 
-    async def _wait(self) -> None:
+    async def _wait_a_while(self) -> None:
         pool, intake = self._pool, self._pool.intake
         # A quick call that turns out slow must not keep the window narrow.
         is_narrowed = self.outlet.demand and pool.is_quick and intake.started > intake.passed
         seconds = TURN_SECONDS if is_narrowed else OVERDUE_SECONDS if pool.trips.out else math.inf
-        seconds = min(seconds, intake.seconds_to_rate() or math.inf)
-        if seconds == math.inf:
+        with trio.move_on_after(min(seconds, intake.seconds_to_rate() or math.inf)) as patience:
             await self.bell.wait()
-        else:
-            with trio.move_on_after(seconds) as patience:
-                await self.bell.wait()
-            pool.is_quick &= not (is_narrowed and patience.cancelled_caught)
+        pool.is_quick &= not (is_narrowed and patience.cancelled_caught)
         self.shared.turn.restart()
 
     @property
@@ -134,12 +133,11 @@ class PooledSegment(Driver):
         streamed, entries, failure = pool.outbox.take(most)
         if not (streamed or entries or failure):
             return False
-        self._begin_stretch(self.origin)
-        if streamed:
-            await self._give(self._step, streamed)
         if pool.bare:
             self._copy(entries)
-        elif entries:
+        else:
+            self._begin_stretch(self.origin)
+            await self._give(self._step, streamed)
             self._entries.extend(entries)
             await self._push(self.origin, (job[1] for job, _ in entries))
         if failure is not None:

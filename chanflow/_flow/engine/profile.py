@@ -52,7 +52,8 @@ class Profile:
         self._step = origin
 
     def end(self, items: int) -> None:
-        self.switch(None)
+        if self.switch(None) is None:
+            return
         if items:
             self.seconds_per_item = (self._since - self._began) / items
         slow = self.seconds_per_item > _SLOW_ITEM or len(self.waiters) > 1

@@ -10,7 +10,7 @@ from ..._base.calling import call_and_await, is_awaitable
 from ..._base.iterating import is_async
 from ..._base.mistakes import SyncFunctionError
 from ..._base.nothing import NOTHING
-from ..._control.auto import bounds_of
+from ..._control.auto import Auto, bounds_of
 from ..._workers.calls import Caller
 from ..._workers.chunks import LostResult
 from ..._workers.generators import Listing, gathering, pour
@@ -117,6 +117,8 @@ class StagePool(TaskPool):
     def _one_at_a_time(self, seat: Seat, caller: Caller) -> Handler:
         intake, outbox, options, turn = self.intake, self.outbox, self._stage.options, self._turn
         call, must_await, now, entries = caller.call, options.must_await, self.now, outbox.entries
+        # A scaling policy and a link's demand need each slow call's own time.
+        singly = isinstance(options.workers, Auto) or bool(self._segment.strict_chains)
         simply_filed = self.bare and options.ordered and not intake.lanes
 
         @disable_ki_protection
@@ -144,7 +146,7 @@ class StagePool(TaskPool):
                 except Exception as error:
                     self.fail(job, error)
                 calls += 1
-                if calls == _TIMED_TOGETHER or now() > due:  # only slow calls are timed singly
+                if calls == _TIMED_TOGETHER or now() > (due if singly else turn.deadline):
                     if not self.finish(seat, calls):
                         return
                     calls, due = 0, turn.deadline
