@@ -180,3 +180,21 @@ async def test_stop_flushes_while_a_read_is_silent_and_then_finishes_its_item(be
         assert await run.receive() == [0, 1, 2]
         jobs.put(3)
         assert [batch async for batch in run] == [[3]]
+
+
+async def test_stop_costs_nothing_of_what_is_flushed_before_a_sources_failure(autojump_clock):
+    async def items():
+        yield 1
+        raise Boom
+
+    async def slowly(batch):
+        await trio.sleep(2)
+        yield batch
+
+    with pytest.raises(Boom):
+        async with cf.source(items()).batch(5).flat_map(lambda n: slowly(n)).open() as run:
+            await trio.sleep(1)
+            run.stop()
+            results = [await run.receive()]
+            await run.receive()
+    assert results == [[1]]

@@ -198,11 +198,12 @@ class InlineSegment(Driver):
                 await self._get_ready()
 
     async def _loop_async(self, items: Any) -> None:
-        with trio.CancelScope() as self._iterating:
-            await iterate(items, self._loop, self.shared)
-        self._iterating, self._in_source = None, False
-        self._profile.switch(None)
-        late, self._set_aside = self._set_aside, None
+        try:
+            with trio.CancelScope() as self._iterating:
+                await iterate(items, self._loop, self.shared)
+        finally:
+            late, self._set_aside, self._iterating = self._set_aside, None, None
+            self._profile.switch(None)
         if late:  # it came just as `stop` cancelled the wait for it
             self._taken = iter(late)
             await self._loop(self._taken, False)
