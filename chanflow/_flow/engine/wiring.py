@@ -27,9 +27,9 @@ class Wiring:
 
     def to_consumer(self, plan: Plan) -> Link:
         end = self._wire(plan)
-        if not isinstance(end, InlineSegment):
+        if not isinstance(end, InlineSegment) or end.inlets or end.reader.may_linger:
             return self._link(end)
-        # The link holds what its sender could, so that a quick consumer seldom finds it empty.
+        # The link holds what its sender could have, so that a quick consumer seldom finds it empty.
         link = self._link(end, 2 * end.shape.capacity - 1)
         link.slack = 1
         return link
