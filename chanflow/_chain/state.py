@@ -209,8 +209,7 @@ class Chain(Generic[T]):
             sent += 1
         run = items[sent : sent + int(max(0, min(len(items), self.capacity - len(buffer))))]
         buffer.extend(run)
-        if len(buffer) > self.peak:
-            self.peak = len(buffer)
+        self.note_peak()
         return sent + len(run)
 
     def foresee(self, label: Any) -> Overflow | None:

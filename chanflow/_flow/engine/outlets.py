@@ -92,10 +92,9 @@ class ChannelOutlet(Outlet):
 
     async def flush(self) -> None:
         pending = self.pending
+        is_simple = self._chain_tx is not None and self._chain_tx._chain.is_simple
         with self.blocked:
-            for _ in range(
-                self.passes if self._chain_tx and self._chain_tx._chain.is_simple else 0
-            ):
+            for _ in range(self.passes if is_simple else 0):
                 await self._turn.pause()
                 if self.flush_nowait():
                     return
