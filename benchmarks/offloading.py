@@ -5,6 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import culsans
+import numpy
 import trio
 from distributed import Client, LocalCluster
 from streamable import stream
@@ -13,7 +14,7 @@ import chanflow as cf
 from benchmarks.chains import count_items, produce
 from benchmarks.flows import collected
 from benchmarks.jobs import Job, on_trio, on_uvloop
-from benchmarks.work import spin, steps_for
+from benchmarks.work import negate, spin, steps_for
 
 
 def put_all(put, count):
@@ -78,6 +79,20 @@ def mapped_by_processes(count):
         return len(list(executor.map(spin, [steps_for(10e-6)] * count)))
 
 
+def arrays(count, size):
+    return (numpy.full(size // 8, float(number)) for number in range(count))
+
+
+async def there_and_back(count, size):
+    flow = cf.source(arrays(count, size)).map(negate, workers=2, run_in="process")
+    return len(await flow.map(len).collect())
+
+
+def there_and_back_by_executor(count, size):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
+        return len(list(map(len, executor.map(negate, arrays(count, size)))))
+
+
 @functools.cache
 def dask_executor():
     cluster = LocalCluster(
@@ -104,7 +119,7 @@ JOBS = [
         "streamable",
         lambda count: len(list(stream(range(count)).map(abs, concurrency=4))),
         THREADS,
-        2,
+        3.5,
         8,
     ),
     Job(
@@ -137,6 +152,21 @@ JOBS = [
         (10_000, 50_000),
         5,
         20,
+    ),
+    *(
+        Job(
+            f"{name} arrays, 2 processes",
+            on_trio(there_and_back, size),
+            "the executor's map",
+            functools.partial(there_and_back_by_executor, size=size),
+            counts,
+            floor,
+            4,
+        )
+        for name, size, counts, floor in [
+            ("4 MB", 4_000_000, (100, 400), 2.5),
+            ("200 kB", 200_000, (2_000, 8_000), 2),
+        ]
     ),
     Job(
         "10 µs of CPU, Dask",

@@ -22,3 +22,8 @@ def steps_for(seconds):
         spin(20_000)
         best = min(best, time.perf_counter() - began)
     return round(20_000 * seconds / best)
+
+
+def negate(array):
+    array *= -1
+    return array

@@ -1,127 +1,23 @@
 """CSP channels, select, pipelines and overload control for trio."""
 
-from ._chain.broadcast import Broadcast, BroadcastStatistics
-from ._chain.errors import ChainAborted, ChainFull, SenderFailed
-from ._chain.opening import open_chain
-from ._chain.options import ChainOptions, DropReason, Fifo, Limit, Order, Priority, RoundRobin
-from ._chain.overflow import (
-    Abort,
-    Block,
-    DropNewest,
-    DropOldest,
-    Overflow,
-    Redirect,
-    RedirectTarget,
-    Reject,
-)
-from ._chain.receive import ReceiveChain, Receiver
-from ._chain.send import SendChain
-from ._chain.statistics import ChainStatistics
-from ._chain.threads import ThreadReceiveChain, ThreadSendChain
-from ._control.auto import Auto
-from ._control.consumers import WorkerPool
-from ._control.controller import Controller, open_controller
-from ._control.decisions import Decision
-from ._control.policies.adaptive import Adaptive
-from ._control.policies.pacing import Smooth, Watermarks
-from ._control.policies.protocols import (
-    PacingPolicy,
-    PacingSample,
-    Resize,
-    ScalingPolicy,
-    ScalingSample,
-)
-from ._control.policies.step import StepScaling
-from ._flow.flow import Flow
-from ._flow.run import Run
-from ._flow.sources.lines import Line
-from ._flow.stages import Failure, StageOptions
-from ._flow.starts import merge, read_lines, source
-from ._flow.statistics import Outcome, Progress, RunStatistics, StageStatistics
-from ._select.cases import Case, receiving, sending
-from ._select.once import select, select_nowait
-from ._select.selector import Selector
-from ._service.opening import open_service
-from ._service.outcomes import Overloaded, OverloadReason, ServiceStatistics
-from ._service.service import Service
-from ._workers.calls import RunIn
-from ._workers.pool import PoolStatistics
-from ._workers.rate import Rate
-from ._workers.resources import Resource
-from ._workers.retry import Retry
+import importlib as _importlib
+import typing as _typing
 
-__all__ = [
-    "Abort",
-    "Adaptive",
-    "Auto",
-    "Block",
-    "Broadcast",
-    "BroadcastStatistics",
-    "Case",
-    "ChainAborted",
-    "ChainFull",
-    "ChainOptions",
-    "ChainStatistics",
-    "Controller",
-    "Decision",
-    "DropNewest",
-    "DropOldest",
-    "DropReason",
-    "Failure",
-    "Fifo",
-    "Flow",
-    "Limit",
-    "Line",
-    "Order",
-    "Outcome",
-    "Overflow",
-    "OverloadReason",
-    "Overloaded",
-    "PacingPolicy",
-    "PacingSample",
-    "PoolStatistics",
-    "Priority",
-    "Progress",
-    "Rate",
-    "ReceiveChain",
-    "Receiver",
-    "Redirect",
-    "RedirectTarget",
-    "Reject",
-    "Resize",
-    "Resource",
-    "Retry",
-    "RoundRobin",
-    "Run",
-    "RunIn",
-    "RunStatistics",
-    "ScalingPolicy",
-    "ScalingSample",
-    "Selector",
-    "SendChain",
-    "SenderFailed",
-    "Service",
-    "ServiceStatistics",
-    "Smooth",
-    "StageOptions",
-    "StageStatistics",
-    "StepScaling",
-    "ThreadReceiveChain",
-    "ThreadSendChain",
-    "Watermarks",
-    "WorkerPool",
-    "merge",
-    "open_chain",
-    "open_controller",
-    "open_service",
-    "read_lines",
-    "receiving",
-    "select",
-    "select_nowait",
-    "sending",
-    "source",
-]
+if _typing.TYPE_CHECKING:
+    from ._exports import *  # noqa: F403
+    from ._exports import __all__ as __all__
+else:
+    # Each worker process imports this package, and needs little of it. So the rest, and trio,
+    # are loaded by the first use of a public name.
 
-# Tracebacks should show the names that users can import.
-for _error in (ChainAborted, ChainFull, Overloaded, SenderFailed):
-    _error.__module__ = __name__
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not (name.startswith("_") or name == "observe"):
+            exports = _importlib.import_module("._exports", __name__)
+            for each in ("__all__", *exports.__all__):
+                globals().setdefault(each, getattr(exports, each))
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

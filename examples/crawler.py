@@ -31,13 +31,23 @@ class LinkFinder(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.links: list[str] = []
+        self.base: str | None = None
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (link := dict(attrs).get("href")):
+        link = dict(attrs).get("href")
+        if tag == "a" and link:
             self.links.append(link)
+        elif tag == "base" and self.base is None:
+            self.base = link
 
 
-async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> list[str]:
+def resolve(page: httpx.URL, links: list[str]) -> Iterator[httpx.URL]:
+    for link in links:
+        with contextlib.suppress(httpx.InvalidURL, ValueError):
+            yield page.join(link.strip()).copy_with(fragment=None)
+
+
+async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[httpx.URL]:
     async with client.stream("GET", url) as response:
         status = f"HTTP {response.status_code}"
         if response.is_server_error or response.status_code == 429:
@@ -45,23 +55,21 @@ async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> list[str]:
         if response.is_client_error:
             raise LookupError(status)
         if response.has_redirect_location:
-            return [response.headers["location"]]
+            return resolve(url, [response.headers["location"]])
         finder, characters = LinkFinder(), 0
-        if "html" in response.headers.get("content-type", ""):
+        if "html" in response.headers.get("content-type", "").lower():
             async for text in response.aiter_text():
                 finder.feed(text)
                 if (characters := characters + len(text)) > MOST_CHARACTERS:
                     break
-        return finder.links
+        return resolve(next(resolve(url, [finder.base or ""]), url), finder.links)
 
 
 async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
     async def visit(url: httpx.URL, add: Callable[[httpx.URL], None]) -> httpx.URL:
-        for link in await fetch_links(client, url):
-            with contextlib.suppress(httpx.InvalidURL, ValueError):
-                target = url.join(link.strip()).copy_with(fragment=None)
-                if target.netloc == start.netloc and target.scheme in ("http", "https"):
-                    add(target)
+        for target in await fetch_links(client, url):
+            if target.netloc == start.netloc and target.scheme in ("http", "https"):
+                add(target)
         return url
 
     dead_letters: list[cf.Failure] = []

@@ -1,16 +1,18 @@
 """Report on Apache or nginx access logs, in the common or the combined format."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import importlib.util
+import itertools
 import json
 import random
 import re
 import sys
 import tempfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trio
@@ -18,14 +20,18 @@ import trio
 import chanflow as cf
 from chanflow import observe
 
-BATCH = 500
 TOP_PATHS = 10
 MALFORMED_SHOWN = 5
 
-# It stops after the size, so it takes both formats, and lines that are cut off further on.
+# It matches each line of a chunk in turn. It reads only as far as the size, so it takes both
+# formats, and lines that are cut off further on. Other lines, unless blank, go in its last group.
 LOG_LINE = re.compile(
-    r"[\s\ufeff]*+(\S++)\s[^\[]*+\[[^]]*+\]\s++"  # client, user, time
-    r'"((?:[^"\\]++|\\.)*+)"\s++([0-9]{3})\s++([0-9]{1,19}|-)(?!\S)',  # request, status, size
+    r"(?:[ \t\ufeff\0]*+(?:"
+    r"(?:[^ ,\n]++ (?=[^-\s]\S*+ - [^\[]))?"  # the site, in Debian's vhost_combined
+    r"([^ \t\n]++)[ \t][^\[\n]*+\[[^]\n]*+\][ \t]++"  # client, user, time
+    r'" *+(?:[^ "\\\n]++|\\.)*+ *+((?:[^ ?"\\\n]++|\\.)*+)(?:[^"\\\n]++|\\.)*+"[ \t]++'  # path
+    r"([0-9]{3})[ \t]++(?:([0-9]{1,19})|-)(?!\S).*+"  # status, size
+    r"|[^\S\n]*+)|(.*+))\n"
 )
 
 
@@ -35,14 +41,16 @@ class Report:
         self.clients: set[str] = set()
         self.statuses = Counter[str]()
         self.paths = Counter[str]()
-        self.first_malformed: list[cf.Line] = []
+        self.first_malformed: list[str] = []
+        self.understood = Counter[str]()  # lines, in each file that has any
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: Report) -> None:
         self.bytes += other.bytes
         self.malformed += other.malformed
         self.clients |= other.clients
         self.statuses.update(other.statuses)
         self.paths.update(other.paths)
+        self.understood.update(other.understood)
         self.first_malformed = (self.first_malformed + other.first_malformed)[:MALFORMED_SHOWN]
 
     def as_json(self) -> str:
@@ -68,46 +76,38 @@ class Report:
         for path, count in self.paths.most_common(TOP_PATHS):
             yield f"  {count:>9,}  {path[:120]}"
         yield f"malformed  {self.malformed:,}"
-        for line in self.first_malformed:
-            yield f"  {line.path}:{line.number}: {line.text[:60]}"
+        yield from self.first_malformed
 
 
-def tally(lines: Iterable[tuple[str, int, str]]) -> Report:
+def tally(chunk: cf.TextChunk) -> Report:
+    fields = LOG_LINE.split(chunk.text)
+    clients, paths, statuses, sizes, bad = (fields[group::6] for group in range(1, 6))
     report = Report()
-    for line in lines:
-        match = LOG_LINE.match(line[2])
-        if match is None:
-            report.malformed += 1
-            report.first_malformed.append(cf.Line(*line))
-            continue
-        client, request, status, size = match.groups()
-        words = request.split(maxsplit=2)
-        report.clients.add(client)
-        report.statuses[status] += 1
-        report.paths[words[1].partition("?")[0] if len(words) > 1 else "-"] += 1
-        report.bytes += 0 if size == "-" else int(size)
+    report.clients = set(filter(None, clients))
+    report.statuses = Counter(filter(None, statuses))
+    report.paths = Counter([path or "-" for path in paths if path is not None])
+    report.bytes = sum(map(int, filter(None, sizes)))
+    for number, text in itertools.compress(enumerate(bad, chunk.first_line), bad):
+        report.first_malformed.append(f"  {chunk.path}:{number}: {text[:60]}")
+    report.malformed = len(report.first_malformed)
+    if report.statuses or report.malformed:
+        report.understood[chunk.path] = report.statuses.total()
     return report
 
 
 def build_flow(paths: list[str], options: argparse.Namespace) -> cf.Flow[Report]:
-    async def pretend_lookup(line: cf.Line) -> cf.Line:
+    async def pretend_lookup(item: str | cf.TextChunk) -> list[cf.TextChunk]:
         """Stands in for a network lookup, such as reverse DNS. It only waits."""
         await trio.sleep(options.lookup_ms / 1000)
-        return line
+        return [] if isinstance(item, str) else [item]
 
-    lines = cf.read_lines(
-        paths, encoding=options.encoding, errors="backslashreplace", numbered=True, capacity=BATCH
-    ).filter(lambda line: line.text.lstrip("\ufeff").strip(), name="skip blanks")
-    if options.lookup_ms:
+    chunks = cf.read_chunks(paths, encoding=options.encoding, errors="backslashreplace")
+    if options.lookup_ms:  # each chunk follows its lines through the lookup
+        lines = chunks.flat_map(lambda chunk: [*chunk, chunk], name="lines")
         lines = lines.buffer(1000, pace=cf.Watermarks(), name="reader")
-        lines = lines.map(pretend_lookup, workers=cf.Auto(1, 1000))
-    if not options.processes:
-        return lines.batch(BATCH, within=1).buffer(2).map(tally)
-    # Plain tuples are much quicker to pickle than named ones.
-    batches = lines.map(lambda line: line[:], name="unname").batch(BATCH, within=1).buffer(2)
-    return batches.map(
-        tally, workers=options.processes, run_in="process", window=16 * options.processes
-    )
+        chunks = lines.flat_map(pretend_lookup, workers=cf.Auto(1, 1000))
+    run_in: cf.RunIn | None = "process" if options.processes else None
+    return chunks.map(tally, workers=options.processes or 1, run_in=run_in)
 
 
 async def analyse(paths: list[str], options: argparse.Namespace) -> tuple[Report, list[str]]:
@@ -161,16 +161,12 @@ def at_least(least: int, kind: type[float]) -> Callable[[str], float]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="plain, .gz, .bz2 or -; by default, a sample")
+    add("files", nargs="*", metavar="FILE", help="plain, compressed or -; by default, a sample")
     add("--json", action="store_true", help="print the report as JSON")
     add("--encoding", default="utf-8-sig", help="the files' encoding; by default, UTF-8")
     add("--processes", type=at_least(1, int), metavar="N", help="parse in N processes")
-    add(
-        "--lookup-ms",
-        type=at_least(0, float),
-        metavar="N",
-        help="wait N ms for each line, as a stand-in for a network lookup",
-    )
+    lookup = "wait N ms for each line, as a stand-in for a network lookup"
+    add("--lookup-ms", type=at_least(0, float), metavar="N", help=lookup)
     return parser.parse_args()
 
 
@@ -182,7 +178,7 @@ def main() -> None:
             write_sample(sample := Path(folder, "sample.log"))
         try:
             report, control = trio.run(analyse, options.files or [str(sample)], options)
-        except (OSError, EOFError, ValueError, LookupError, zlib.error) as error:
+        except (OSError, EOFError, ValueError, LookupError) as error:
             sys.exit(printable(f"error: {error}"))
         except KeyboardInterrupt:
             sys.exit(130)
@@ -190,8 +186,8 @@ def main() -> None:
     print(report.as_json() if options.json else "\n".join(map(printable, report.as_lines())))
     for line in control:
         print(line, file=sys.stderr if options.json else sys.stdout)
-    if report.malformed and not report.statuses:
-        print("No line was understood. Check the log format, and --encoding.", file=sys.stderr)
+    if bad := ", ".join(path for path, count in report.understood.items() if not count):
+        sys.exit(printable(f"No line was understood in {bad}. Check the format, and --encoding."))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def test_the_export_list_is_complete():
-    public = {name for name in vars(cf) if not name.startswith("_")} - {"observe"}
+    public = {name for name in dir(cf) if not name.startswith("_")} - {"observe"}
     assert public == set(cf.__all__)
 
 
@@ -136,7 +136,7 @@ async def generator_function():
         (lambda: flow.map(abs, run_in="threads"), ValueError, "get_executor"),
         (lambda: flow.map(abs, run_in="thread", timeout=1), ValueError, "can't stop"),
         (lambda: flow.map(lambda n: n, run_in="process"), TypeError, "top level"),
-        (lambda: flow.map(abs, run_in="process", resource=list), ValueError, "functools.cache"),
+        (lambda: flow.map(abs, run_in="process", resource=lambda: 1), TypeError, "a resource that"),
         (lambda: flow.map(echo, retry=3), TypeError, r"Retry\(3\)"),
         (lambda: flow.map(echo, rate=3), TypeError, r"Rate\(10"),
         (lambda: flow.map(echo, window=0), ValueError, "window"),

@@ -1,21 +1,14 @@
-"""Calling users' code so that Ctrl-C can stop it, and telling whether to await the result."""
+"""Calling users' code so that Ctrl-C can stop it."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any, TypeVar
 
 from trio.lowlevel import disable_ki_protection
 
+from .kinds import is_awaitable
+
 T = TypeVar("T")
-
-# `inspect.isawaitable` takes longer than most of the calls that return these.
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
-
-
-def is_awaitable(result: object) -> bool:
-    kind = type(result)
-    return kind is CoroutineType or (kind not in _PLAIN and inspect.isawaitable(result))
 
 
 def discard(awaitable: Awaitable[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .raising import raise_as_is
+from .raising import is_passing_on, raise_as_is
 from .turns import require_trio
 
 P = ParamSpec("P")
@@ -26,12 +26,8 @@ async def exit_context(
     try:
         return bool(await manager.__aexit__(type(error), error, error.__traceback__))
     except Exception as raised:
-        # To pass an error on, contextlib assigns its traceback, which a frozen one refuses.
-        try:
-            error.__traceback__ = error.__traceback__
-        except Exception as refusal:
-            if type(raised) is type(refusal) and raised.__context__ is error:
-                return False
+        if raised is not error and is_passing_on(raised, error):
+            return False
         raise
 
 

@@ -1,23 +1,20 @@
 """Iterating what users' code gives us, and closing it in the same task."""
 
 import itertools
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NoReturn
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .calling import call_interruptibly
+from .cancelling import is_cancelled
+from .kinds import is_async
 from .raising import leaves
 from .supervisor import Supervisor
-from .turns import is_cancelled
 
 # Gets an iterator, and whether what that yields must be awaited to give the item.
 Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
-
-
-def is_async(iterable: object) -> bool:
-    return hasattr(iterable, "__aiter__") and isinstance(iterable, AsyncIterable)
 
 
 def iterate(iterable: Any, consume: Consumer, supervisor: Supervisor) -> Awaitable[None]:

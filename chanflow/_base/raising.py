@@ -4,10 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-import trio
-
-from .turns import is_cancelled
-
 
 def add_note(error: BaseException, note: str) -> None:
     """`BaseException.add_note` sets an attribute, which a frozen dataclass refuses."""
@@ -19,7 +15,7 @@ def set_context(error: BaseException, context: BaseException | None) -> None:
     object.__setattr__(error, "__context__", context)
 
 
-def describe(error: BaseException) -> str:
+def describe(error: object) -> str:
     try:
         return repr(error)
     except Exception:
@@ -33,10 +29,6 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
             yield from leaves(member)
     else:
         yield error
-
-
-def is_cancellation(error: BaseException) -> bool:
-    return all(isinstance(leaf, trio.Cancelled) for leaf in leaves(error))
 
 
 def raise_as_is(error: BaseException) -> NoReturn:
@@ -55,16 +47,10 @@ def raise_first(errors: Sequence[BaseException]) -> NoReturn:
     raise_as_is(first)
 
 
-def is_from_cleanup(error: BaseException) -> bool:
-    """Whether user code raised ``error`` while it was unwinding from a cancellation."""
-    return is_cancelled() and _follows_cancellation(error, set())
-
-
-def _follows_cancellation(error: BaseException | None, seen: set[int]) -> bool:
-    if error is None or id(error) in seen:
-        return False
-    seen.add(id(error))
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return isinstance(error, trio.Cancelled) or any(
-        _follows_cancellation(other, seen) for other in (error.__context__, *members)
-    )
+def is_passing_on(raised: BaseException, error: BaseException) -> bool:
+    """Whether a context manager that was given ``error`` meant ``raised`` to be that error."""
+    try:  # contextlib assigns its traceback, which a frozen one refuses
+        error.__traceback__ = error.__traceback__
+    except Exception as refusal:
+        return raised is error or (type(raised) is type(refusal) and raised.__context__ is error)
+    return raised is error

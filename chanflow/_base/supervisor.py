@@ -13,8 +13,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .calling import call_and_await
-from .raising import is_cancellation, leaves, raise_as_is, raise_first, set_context
-from .turns import is_cancelled
+from .cancelling import is_cancellation, is_cancelled
+from .raising import leaves, raise_as_is, raise_first, set_context
 
 
 class Supervisor:

@@ -86,8 +86,3 @@ def current_turn() -> Turn:
         turn = Turn(clock.current_time if on_virtual_time() else perf_counter)
         _run_turn.set(turn)
         return turn
-
-
-def is_cancelled() -> bool:
-    """Like ``checkpoint_if_cancelled``, but it only asks."""
-    return trio.current_effective_deadline() == -math.inf

@@ -7,7 +7,7 @@ import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
 from .._base.calling import call_interruptibly
-from .._base.turns import is_cancelled
+from .._base.cancelling import is_cancelled
 from .end import End
 from .errors import ChainAborted, ChainFull
 from .overflow import BLOCK, Abort, DropNewest, DropOldest, Overflow, Redirect, Reject

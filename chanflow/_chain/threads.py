@@ -10,14 +10,18 @@ import math
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import trio
 
-from .._base.checks import check_count, check_delay
+from .._base.bell import Bell
+from .._base.checks import check_count, check_delay, check_optional
 from .._base.nothing import NOTHING
 from .._base.turns import require_trio
+from .crossing import call_and_keep_asking, call_in_host, may_be_cancelled, started_by_trio
+from .hooks import Watcher
 from .lending import SideLoan, lend_send_side, lend_take_side
 from .state import Chain
 from .statistics import ChainStatistics
@@ -63,6 +67,7 @@ class _ThreadEnd(Generic[EndType]):
         self._trio_thread = threading.get_ident()
         self._end = original.clone()
         self._loan: SideLoan | None = None
+        self._may_have_host = True
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._end!r}>"
@@ -76,23 +81,44 @@ class _ThreadEnd(Generic[EndType]):
             raise self._run_ended() from error
 
     def _block(self, fn: Callable[..., Awaitable[R]], args: list[Any], timeout: float | None) -> R:
-        async def call() -> R:
-            with trio.move_on_after(math.inf if timeout is None else timeout):
+        deadline = None
+
+        async def call(is_unhosted: bool = False) -> Any:
+            nonlocal deadline
+            if deadline is None:
+                deadline = trio.current_time() + (math.inf if timeout is None else timeout)
+            # An expired scope would cancel before trying.
+            with trio.move_on_at(max(deadline, trio.current_time() + 1e-3)):
+                if is_unhosted and await self._wait_without_taking():
+                    return NOTHING
                 result = await fn(*args)
                 self._loan = None if self._end._closed else self._lend(self._end._chain)
                 return result
             raise trio.TooSlowError(f"waited {timeout} s on {self._end._chain}")
 
-        if timeout is not None:
-            check_delay("timeout", timeout)
-            timeout = max(timeout, 1e-3)  # an expired scope would cancel before trying
-        token = None if _started_by_trio() else self._token
+        check_optional(check_delay, timeout=timeout)
+        result: R = NOTHING
         try:
-            return trio.from_thread.run(call, trio_token=token)
-        except (trio.RunFinishedError, trio.Cancelled) as error:
-            if token is None:
-                raise  # the cancellation of the task that waits for this thread
+            if not started_by_trio():
+                result = self._call_from_plain_thread(call)
+            elif self._may_have_host:
+                result = call_in_host(call, self._token)
+            while result is NOTHING:
+                self._may_have_host = False
+                result = call_and_keep_asking(partial(call, True), self._token)
+        except trio.RunFinishedError as error:
             raise self._run_ended() from error
+        return result
+
+    def _call_from_plain_thread(self, call: Callable[[], Awaitable[R]]) -> R:
+        try:
+            return trio.from_thread.run(call, trio_token=self._token)
+        except trio.Cancelled as error:
+            raise self._run_ended() from error
+
+    async def _wait_without_taking(self) -> bool:
+        """Say whether it has waited, so that the thread must first see if it was cancelled."""
+        return False
 
     def _run_ended(self) -> Exception:
         return trio.BrokenResourceError(f"the trio run that owns {self._end._chain} has ended")
@@ -129,15 +155,6 @@ class _ThreadEnd(Generic[EndType]):
         self._leave(exc_value)
 
 
-def _started_by_trio() -> bool:
-    """If so, a call can run in the task that waits for this thread, and be cancelled with it."""
-    try:
-        trio.from_thread.check_cancelled()
-    except RuntimeError:
-        return False
-    return True
-
-
 class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
     """A send end for plain threads, made by `SendChain.clone_for_thread`.
 
@@ -149,7 +166,7 @@ class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
 
     def send(self, value: T_contra, *, timeout: float | None = None) -> None:
         """Send one item. If the call times out, the item was not sent."""
-        loan = self._loan
+        loan = None if may_be_cancelled() else self._loan
         if loan is None or not (loan.append(value) or (loan.nap() and loan.append(value))):
             self._block(self._end.send, [value], timeout)
 
@@ -184,7 +201,7 @@ class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):
 
     def receive(self, *, timeout: float | None = None) -> T_co:
         """Receive one item. If the call times out, it took nothing."""
-        loan = self._loan
+        loan = None if may_be_cancelled() else self._loan
         item: T_co = NOTHING if loan is None else loan.pop()
         if item is NOTHING and loan is not None and loan.nap():
             item = loan.pop()
@@ -200,6 +217,18 @@ class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):
         """Wait for one item, and return it with what else is buffered, up to ``max_items``."""
         check_count("max_items", max_items)
         return self._block(self._end.receive_many, [max_items], timeout)
+
+    async def _wait_without_taking(self) -> bool:
+        chain, bell = self._end._chain, Bell()
+        chain.recall_loans()
+        if chain.held or chain.senders or chain.sealed or self._end._closed or not chain.capacity:
+            return False
+        chain.listen(watcher := Watcher(bell.ring))
+        try:
+            await bell.wait()
+        finally:
+            chain.stop_listening(watcher)
+        return True
 
     def __iter__(self) -> Self:
         return self

@@ -7,9 +7,9 @@ from typing import Any
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, disable_ki_protection
 
-from .._base.calling import is_awaitable
 from .._base.checks import check_count
 from .._base.contexts import open_bare_nursery
+from .._base.kinds import is_awaitable
 from .._base.mistakes import SyncFunctionError, check_ran
 from .._base.nothing import NOTHING
 from .._base.raising import add_note

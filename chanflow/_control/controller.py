@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from .._base.cancelling import is_cancellation
 from .._base.checks import (
     check_callback,
     check_count,
@@ -17,7 +18,6 @@ from .._base.checks import (
 )
 from .._base.contexts import async_context
 from .._base.mistakes import SyncFunctionError
-from .._base.raising import is_cancellation
 from .._base.supervisor import Supervisor
 from .._chain.receive import ReceiveChain
 from .._chain.send import SendChain

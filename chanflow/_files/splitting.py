@@ -1,4 +1,4 @@
-"""Cutting blocks of bytes into lines of text."""
+"""Cutting blocks of bytes into whole lines of text."""
 
 import codecs
 import io
@@ -20,45 +20,45 @@ class LineSplitter:
         self._unfinished: list[str] = []
         self._unfinished_length = 0
 
-    def feed(self, block: bytes) -> list[str]:
-        """Return the lines that ``block`` completes. An empty block is the end of the file."""
-        text, error = self._decode(block)
-        lines = text.split("\n")
-        rest = lines.pop()
-        longest_possible = self._unfinished_length + len(text)
-        if lines:
-            lines[0] = "".join([*self._unfinished, lines[0]])
+    def feed(self, block: bytes, is_last: bool) -> str:
+        """Return the lines that ``block`` completes, each with a line feed at its end."""
+        text, error = self._decode(block, is_last)
+        if not (self.lines_seen or self._unfinished_length):
+            text = text.lstrip("\0")  # the hole in a file that was cut while it was being written
+        if is_last and error is None and (text or self._unfinished_length):
+            text += "" if text.endswith("\n") else "\n"
+        whole, end = "", text.rfind("\n") + 1
+        if end:
+            whole = "".join([*self._unfinished, text[:end]])
             self._unfinished, self._unfinished_length = [], 0
-        self._unfinished.append(rest)
-        self._unfinished_length += len(rest)
-        if longest_possible > self._max_line:
-            error = self._cut_at_long_line(lines) or error
-        self.lines_seen += len(lines)
+        if end < len(text):
+            self._unfinished.append(text[end:])
+            self._unfinished_length += len(text) - end
+        if max(len(whole), self._unfinished_length) > self._max_line:
+            whole, error = self._cut_at_long_line(whole) or (whole, error)
+        self.lines_seen += whole.count("\n")
         if isinstance(error, UnicodeDecodeError):
             error.reason += (
                 f", in {self._name}, line {self.lines_seen + 1}; "
                 'pass the right encoding=, or errors="replace"'
             )
-        elif error is None and not block and self._unfinished_length:
-            lines.append("".join(self._unfinished))
-            self.lines_seen += 1
         self.error = error
-        return lines
+        return whole
 
-    def _decode(self, block: bytes) -> tuple[str, Exception | None]:
+    def _decode(self, block: bytes, is_last: bool) -> tuple[str, Exception | None]:
         state = self._decoder.getstate()
         try:
-            return self._decoder.decode(block, final=not block), None
+            return self._decoder.decode(block, is_last), None
         except UnicodeDecodeError as error:
             self._decoder.setstate(state)
             good = max(0, len(block) - (len(error.object) - error.start))
             return self._decoder.decode(block[:good]), error
 
-    def _cut_at_long_line(self, lines: list[str]) -> Exception | None:
-        for index, length in enumerate([*map(len, lines), self._unfinished_length]):
+    def _cut_at_long_line(self, whole: str) -> tuple[str, Exception] | None:
+        lengths = [*map(len, whole.split("\n")[:-1]), self._unfinished_length]
+        for index, length in enumerate(lengths):
             if length > self._max_line:
-                del lines[index:]
-                return ValueError(
+                return whole[: sum(lengths[:index]) + index], ValueError(
                     f"{self._name}, line {self.lines_seen + index + 1} is longer than "
                     f"max_line={self._max_line} characters; raise max_line if that is expected"
                 )

@@ -54,8 +54,8 @@ _Many: TypeAlias = Iterable[U] | AsyncIterable[U]
 class Flow(Generic[T]):
     """A description of a pipeline. Nothing runs until it is opened.
 
-    Start one with `source`, `read_lines` or `merge`. Each stage method returns a new flow.
-    A stage's function may be sync or async, and takes the options in `StageOptions`.
+    Start one with `source`, `read_lines`, `read_chunks` or `merge`. Each stage method returns
+    a new flow. A stage's function may be sync or async, and takes the `StageOptions`.
     """
 
     __slots__ = ("_plan",)

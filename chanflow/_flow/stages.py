@@ -49,7 +49,8 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
     """The keyword options of ``map``, ``filter``, ``flat_map``, ``for_each`` and ``expand``.
 
     Each of them also takes ``resource``: a function that makes an async context manager,
-    which each worker enters once. The call is then ``fn(resource, item)``.
+    which each worker enters once. The call is then ``fn(resource, item)``. In a thread or a
+    process it may make a plain one, which is entered and left there.
 
     Attributes:
         workers: How many calls run at once: a number (1), or `Auto`.

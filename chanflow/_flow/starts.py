@@ -1,4 +1,4 @@
-"""The three ways to start a flow."""
+"""The ways to start a flow."""
 
 import inspect
 from collections.abc import AsyncIterable, Iterable
@@ -8,13 +8,14 @@ import trio
 
 from .._base.checks import check_count, check_type
 from .._chain.receive import Receiver
+from .._files.chunks import TextChunk
 from .._select.selector import check_budget
 from .flow import Flow
 from .plan import Plan
 from .sources.base import Source
 from .sources.channels import ChainReader, ChannelReader
+from .sources.files import FilesSource, Line, Path, numbered_lines
 from .sources.iterables import IterableReader, IterableSource
-from .sources.lines import Line, LinesSource, Path
 from .sources.merge import MergeSource
 from .sources.threads import ThreadReader
 
@@ -94,15 +95,32 @@ def read_lines(
     Errors name the file, and come after the lines before them.
 
     Args:
-        paths: One path or several. ".gz" and ".bz2" files are decompressed, and "-" is
-            standard input.
+        paths: One path or several. ".gz", ".bz2", ".xz" and ".zst" files are decompressed,
+            and "-" is standard input.
         encoding: As for `open`. The default accepts a byte-order mark.
         errors: As for `open`.
         numbered: Yield a `Line` in place of the bare text.
         max_line: A line with more characters is a `ValueError`, and is not read whole.
         capacity: The size of the flow's links.
     """
-    return _start(LinesSource(paths, encoding, errors, numbered, max_line), capacity)
+    split = numbered_lines if numbered else iter
+    return _start(FilesSource(paths, encoding, errors, max_line, split), capacity)
+
+
+def read_chunks(
+    paths: Path | Iterable[Path],
+    *,
+    encoding: str = "utf-8-sig",
+    errors: str = "strict",
+    max_line: int = 2**24,
+    capacity: int = 64,
+) -> Flow[TextChunk]:
+    """Start a flow of the text of files, a few hundred kilobytes of whole lines at a time.
+
+    A chunk costs far less to pass on, or to send to a process, than its lines would. The
+    arguments and the errors are those of `read_lines`. Links hold an eighth of ``capacity``.
+    """
+    return _start(FilesSource(paths, encoding, errors, max_line, None), capacity)
 
 
 def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:

@@ -1,7 +1,6 @@
 """How one worker makes a call: retry around rate around timeout."""
 
 import math
-import pickle
 from collections.abc import Callable
 from concurrent.futures import Executor
 from types import CoroutineType
@@ -10,15 +9,19 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import trio
 
-from .._base.calling import is_awaitable
 from .._base.checks import check_callable, check_optional, check_period, check_type
+from .._base.kinds import is_awaitable
 from .._base.mistakes import SyncFunctionError
 from .._base.raising import add_note, raise_as_is
-from .chunks import Chunk, Unfinished
+from .._remote.calls import Unfinished
+from .._remote.packing import pack
 from .functions import is_items_own, kind_of, name_of, not_an_ending
-from .offload import InThread, Offload, OnExecutor
+from .offload.base import Offload, StartHelper
+from .offload.chunks import Chunk
+from .offload.executor import OnExecutor
+from .offload.process import InProcess
+from .offload.thread import InThread
 from .pool import Pool, Seat
-from .process import InProcess
 from .rate import Rate
 from .resources import Resource
 from .retry import Retry
@@ -60,28 +63,36 @@ class CallOptions:
                     'run_in="process", or the blocking library\'s own timeout'
                 )
             return
-        if self.resource is not None:
-            raise ValueError(
-                'a resource can\'t be shared with run_in="process"; open it in the function, '
-                "and keep it with functools.cache"
-            )
-        try:
-            pickle.dumps(fn)
-        except Exception as error:
-            raise TypeError(
-                f'run_in="process" needs a function that can be pickled, and {name_of(fn)!r} '
-                "can't be; define it with def at the top level of a module"
-            ) from error
+        for what, value in {"function": fn, "resource": self.resource}.items():
+            try:
+                pack(value, what)
+            except Exception as error:
+                raise TypeError(
+                    f'run_in="process" needs a {what} that can be pickled, and {name_of(value)!r} '
+                    "can't be; define it with def at the top level of a module"
+                ) from error
+
+    def make_offload(self, start_helper: StartHelper) -> Offload | None:
+        if self.run_in is None:
+            return None
+        if isinstance(self.run_in, Executor):
+            return OnExecutor(self.run_in)
+        return InThread(start_helper) if self.run_in == "thread" else InProcess(self.timeout)
 
 
 class Caller:
     """One worker's way to call ``fn(item)``."""
 
     def __init__(
-        self, fn: Callable[[Any], Any], options: CallOptions, pool: Pool, seat: Seat
+        self,
+        fn: Callable[[Any], Any],
+        options: CallOptions,
+        offload: Offload | None,
+        pool: Pool,
+        seat: Seat,
     ) -> None:
         self.fn = fn
-        self.offload = offload = _offload_for(fn, options.run_in)
+        self.offload = offload
         self._options = options
         self._pool = pool
         self.timeout = RollingTimeout(options.timeout or math.inf)
@@ -103,7 +114,7 @@ class Caller:
                     return await error.awaitable
                 if self.offload is not None:
                     timeout.stand_down()
-                    await self.offload.prepare()
+                    await self.offload.prepare(self.fn)
                 if options.rate is not None:
                     await self._obey(options.rate, item)
                 if options.timeout is None:
@@ -115,18 +126,26 @@ class Caller:
                     if type(result) is not CoroutineType and not is_awaitable(result):
                         raise SyncFunctionError(self._pool.name)
                     return await result
-                raise trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
+                too_slow = trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
+                if self.offload is not None:
+                    await self.offload.give_up(too_slow)
+                raise too_slow
             except _Carried as carried:
                 error = carried.error
             except Exception as caught:
                 error = caught
 
     def _begin(self, item: Any) -> Any:
-        return self.fn(item) if self.offload is None else self._run_alone(self.offload, item)
+        return self.fn(item) if self.offload is None else self._run_alone(item)
 
-    async def _run_alone(self, offload: Offload, item: Any) -> Any:
+    async def run_chunk(self, chunk: Chunk) -> None:
+        assert self.offload is not None
+        await self.offload.run(chunk)
+        self._pool.on_weighed(chunk.item_bytes, chunk.result_bytes)
+
+    async def _run_alone(self, item: Any) -> Any:
         chunk = Chunk(self.fn, [item])
-        await offload.run(chunk)
+        await self.run_chunk(chunk)
         if type(chunk.error) is Unfinished:
             return await chunk.error.awaitable
         if chunk.error is not None:
@@ -146,25 +165,11 @@ class Caller:
     async def _obey(self, rate: Rate, item: Any) -> None:
         now = self._pool.now
         key = None if rate.key is None else rate.key(item)
-        window = rate._window(key, now)
-        if window.waiting or not rate._try_start(window, now()):
+        if not rate._try_start(key, now):
             self.timeout.stand_down()
             with self._pool.resting(self._seat):
-                await rate._wait_to_start(window, now)
+                await rate._wait_to_start(key, now)
         self._pool.on_allowed(self._seat)
-
-    async def aclose(self) -> None:
-        self.timeout.stand_down()
-        if self.offload is not None:
-            await self.offload.aclose()
-
-
-def _offload_for(fn: Callable[[Any], Any], run_in: RunIn | None) -> Offload | None:
-    if isinstance(run_in, Executor):
-        return OnExecutor(run_in)
-    if run_in is None:
-        return None
-    return InThread() if run_in == "thread" else InProcess(fn)
 
 
 class _Carried(Exception):

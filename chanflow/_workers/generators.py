@@ -3,12 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-import attrs
 import trio
 from trio.lowlevel import disable_ki_protection
 
-from .._base.calling import is_awaitable
-from .._base.iterating import close, is_async, iterate
+from .._base.iterating import iterate
+from .._base.kinds import is_awaitable
 from .._base.supervisor import Supervisor
 from .._base.turns import current_turn
 
@@ -48,23 +47,3 @@ def gathering(fn: Callable[[Any], Any], supervisor: Supervisor) -> Callable[[Any
         return results if type(results) is list else gather(results)
 
     return call
-
-
-@attrs.frozen
-class Listing:
-    """Like `gathering`, for a thread or a process."""
-
-    fn: Callable[[Any], Any]
-
-    def __call__(self, item: Any) -> Any:
-        results = self.fn(item)
-        if is_awaitable(results) or is_async(results):
-            return results
-        errors: list[Exception] = []
-        iterator = iter(results)
-        try:
-            return list(iterator)
-        finally:
-            close(iterator, errors.append)
-            if errors:
-                raise errors[0]

@@ -135,6 +135,9 @@ class Pool(ABC):
     def on_allowed(self, seat: Seat) -> None:  # noqa: B027
         """A rate has let this seat's call start."""
 
+    def on_weighed(self, item_bytes: int, result_bytes: int) -> None:  # noqa: B027
+        """A call off the loop has shown these sizes. They are 0 if nothing was pickled."""
+
     def finish(self, seat: Seat, items: int) -> bool:
         """Account for a job of that many items. Say whether the seat may go straight on."""
         turn = self._turn

@@ -11,8 +11,9 @@ import trio
 from .._base.iterating import close, close_unread
 from .._base.nothing import NOTHING
 from .._base.supervisor import Supervisor
+from .._base.threads import in_thread
 from .._chain.send import SendChain
-from .offload import own_limiter
+from .offload.thread import InThread
 
 _PATIENCE = 1.0  # real seconds
 
@@ -29,7 +30,7 @@ class Pump:
         self._iterable = iterable
 
     def run(self) -> None:
-        check_cancelled, send = trio.from_thread.check_cancelled, self.tx.send
+        send = self.tx.send
         self.in_read = True
         iterator = iter(self._iterable)
         try:
@@ -37,17 +38,19 @@ class Pump:
                 self.in_read = False
                 self.count += 1
                 send(item)
-                check_cancelled()
                 self.in_read = True
         finally:
             self.in_read = False
             close(iterator, self.closing_errors.append)
 
 
-async def pour_in_thread(results: Any, tx: SendChain[Any], supervisor: Supervisor) -> None:
+async def pour_in_thread(
+    thread: InThread, results: Any, tx: SendChain[Any], supervisor: Supervisor
+) -> None:
     pump = Pump(results, tx)
     try:
-        await trio.to_thread.run_sync(pump.run, limiter=own_limiter())
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await thread.call(pump.run)
     finally:
         pump.tx.close()
         for error in pump.closing_errors:
@@ -63,7 +66,7 @@ class DetachablePump(Pump):
         self._done = threading.Event()
 
     async def start(self) -> None:
-        await trio.to_thread.run_sync(self._work, abandon_on_cancel=True, limiter=own_limiter())
+        await in_thread(self._work, abandon=True)
 
     def _work(self) -> None:
         if self._taken.acquire(blocking=False):
@@ -79,7 +82,7 @@ class DetachablePump(Pump):
         with trio.CancelScope(shield=True):
             while not self._done.is_set():
                 count = self.count
-                await trio.to_thread.run_sync(self._done.wait, _PATIENCE, limiter=own_limiter())
+                await in_thread(self._done.wait, _PATIENCE)
                 if self.in_read and self.count == count:
                     break
         for error in self.closing_errors:

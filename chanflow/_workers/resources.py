@@ -1,22 +1,31 @@
 """Each worker's resource, and how it exits: cleanly, or with the error that ended the work."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, TypeAlias, TypeVar
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from typing import Any, TypeAlias, TypeVar, cast
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
 from .._base.calling import call_and_await, call_interruptibly
+from .._base.cancelling import is_cancellation, is_cancelled
 from .._base.checks import check_type
 from .._base.contexts import exit_context
-from .._base.raising import is_cancellation, leaves, raise_as_is, raise_first
+from .._base.raising import leaves, raise_as_is, raise_first
 from .._base.supervisor import Supervisor
-from .._base.turns import is_cancelled
 
 R = TypeVar("R")
 
-Resource: TypeAlias = Callable[[], AbstractAsyncContextManager[R]]
+Resource: TypeAlias = Callable[[], AbstractAsyncContextManager[R] | AbstractContextManager[R]]
+Maker: TypeAlias = Callable[[Resource[Any]], Awaitable[AbstractAsyncContextManager[Any]]]
+
+
+async def make_on_loop(factory: Resource[Any]) -> AbstractAsyncContextManager[Any]:
+    manager: Any = call_interruptibly(factory)
+    expected = "an async context manager"
+    remedy = 'a plain one needs a stage with run_in="thread" or run_in="process"'
+    check_type("what resource makes", manager, AbstractAsyncContextManager, expected, remedy)
+    return cast(AbstractAsyncContextManager[Any], manager)
 
 
 class Resources:
@@ -52,12 +61,10 @@ class Resources:
         for scope in self._working:
             scope.cancel()
 
-    async def hold(self, work: Callable[[Any], Awaitable[None]]) -> None:
+    async def hold(self, make: Maker, work: Callable[[Any], Awaitable[None]]) -> None:
         """Await ``work(resource)`` inside a new resource, which can't swallow its exception."""
         with trio.CancelScope() as outside:
-            manager = call_interruptibly(self._factory)
-            expected = "an async context manager"
-            check_type("what resource makes", manager, AbstractAsyncContextManager, expected)
+            manager = await make(self._factory)
             resource = await call_and_await(manager.__aenter__)
             self._supervisor.shield(outside)
             try:

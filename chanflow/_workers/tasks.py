@@ -9,12 +9,14 @@ import trio
 from outcome import Value
 from trio.lowlevel import Abort, checkpoint_if_cancelled, enable_ki_protection
 
+from .._base.cancelling import is_cancellation
 from .._base.nothing import NOTHING
-from .._base.raising import is_cancellation
+from .._base.raising import raise_as_is
 from .._base.supervisor import Supervisor
 from .calls import Caller, CallOptions
+from .offload.base import Offload, SetUpFailed
 from .pool import RETIRE, Pool, Seat
-from .resources import Resources
+from .resources import Resources, make_on_loop
 
 # Does a job, and then, for speed, more of them for as long as `Pool.finish` allows.
 Handler = Callable[[Any], Awaitable[None]]
@@ -84,6 +86,11 @@ class TaskPool(Pool):
         assert self._nursery is not None
         self._nursery.start_soon(self._work, seat, name=f"chanflow worker of {self.name}")
 
+    def start_helper(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Start a task that is cancelled along with the workers."""
+        assert self._nursery is not None
+        self._nursery.start_soon(work, name=f"chanflow helper of {self.name}")
+
     def _resume(self, seat: Seat, job: Any) -> None:
         trio.lowlevel.reschedule(seat.task, Value(job))
 
@@ -92,12 +99,7 @@ class TaskPool(Pool):
         seat.task = trio.lowlevel.current_task()
         try:
             await checkpoint_if_cancelled()
-            if self.resources is None:
-                await self._serve(seat, self._fn)
-            else:
-                await self.resources.hold(
-                    lambda resource: self._serve(seat, functools.partial(self._fn, resource))
-                )
+            await self._equip(seat)
         except BaseException as error:
             self._closed = True  # hire no successor
             if not is_cancellation(error):
@@ -108,8 +110,22 @@ class TaskPool(Pool):
             self._stop_clock(seat)
             self._vacate(seat)
 
-    async def _serve(self, seat: Seat, fn: Callable[..., Any]) -> None:
-        caller = Caller(self.wrap(fn), self._options, self, seat)
+    async def _equip(self, seat: Seat) -> None:
+        """The thread or the process lasts as long as the worker, and holds its resource."""
+        fn, offload = self._fn, self._options.make_offload(self.start_helper)
+        try:
+            if self.resources is None:
+                return await self._serve(seat, fn, offload)
+            await self.resources.hold(
+                make_on_loop if offload is None else offload.make_resource,
+                lambda resource: self._serve(seat, functools.partial(fn, resource), offload),
+            )
+        finally:
+            if offload is not None:
+                await offload.aclose()
+
+    async def _serve(self, seat: Seat, fn: Callable[..., Any], offload: Offload | None) -> None:
+        caller = Caller(self.wrap(fn), self._options, offload, self, seat)
         handle, turn = self.make_handler(seat, caller), self._turn
         try:
             while (job := await self._get_job(seat)) is not RETIRE:
@@ -120,8 +136,10 @@ class TaskPool(Pool):
                 self._stop_clock(seat)
                 if turn.spend():
                     await turn.pause()
+        except SetUpFailed as failed:
+            raise_as_is(failed.error)
         finally:
-            await caller.aclose()
+            caller.timeout.stand_down()
 
     async def _get_job(self, seat: Seat) -> Any:
         def abort(_raise_cancel: object) -> Abort:

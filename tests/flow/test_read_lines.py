@@ -39,7 +39,8 @@ def test_block_edges_never_show(text, encoding, size):
     splitter = LineSplitter("file", encoding, "strict", 100)
     blocks = [*(data[at : at + size] for at in range(0, len(data), size)), b""]
     expected = [line.removesuffix("\n") for line in io.TextIOWrapper(io.BytesIO(data), encoding)]
-    assert [line for block in blocks for line in splitter.feed(block)] == expected
+    text = "".join(splitter.feed(block, is_last=not block) for block in blocks)
+    assert list(cf.TextChunk("file", 1, text)) == expected
 
 
 async def test_numbers_start_again_in_each_file(tmp_path):

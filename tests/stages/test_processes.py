@@ -1,4 +1,3 @@
-import copyreg
 import multiprocessing
 import pickle
 import subprocess
@@ -12,8 +11,6 @@ import pytest
 import trio
 
 import chanflow as cf
-from chanflow._workers.chunks import Chunk
-from chanflow._workers.process import _JOURNAL_BYTES, _Journal
 from tests.helpers import until_error
 from tests.stages import remote
 
@@ -26,7 +23,7 @@ def no_child_is_left():
 
 TROUBLE = [
     ("raise", KeyError, "from afar"),
-    ("odd error", RuntimeError, "TwoArguments: 1 and 2"),
+    ("odd error", remote.TwoArguments, "1 and 2"),
     ("lock", pickle.PicklingError, "a result can't be pickled"),
     ("bad load", pickle.UnpicklingError, "a result can't be unpickled"),
     (threading.Lock(), pickle.PicklingError, "an item can't be pickled"),
@@ -55,21 +52,6 @@ async def test_a_result_that_cannot_be_loaded_costs_no_other_a_second_call(tmp_p
     flow = cf.source(items).map(fn, run_in="process", on_error=id)
     assert await flow.collect() == list(range(300))
     assert (tmp_path / "log").read_text().splitlines() == list(map(str, items))
-
-
-@pytest.mark.parametrize(("item", "kind", "text"), TROUBLE)
-def test_a_chunks_round_trip(item, kind, text, monkeypatch):
-    monkeypatch.delitem(copyreg.dispatch_table, remote.TwoArguments, raising=False)  # Dask's doing
-    chunk = Chunk(remote.misbehave, [1, item])
-    chunk.accept(*pickle.loads(pickle.dumps(chunk)).run())
-    assert chunk.results == [1] and type(chunk.error) is kind and text in str(chunk.error)
-
-
-def test_a_full_journal_ends_the_chunk():
-    journal = _Journal(bytearray(_JOURNAL_BYTES))
-    chunk = Chunk(remote.misbehave, [1, 2, "big", 3])
-    outcomes, _ = pickle.loads(pickle.dumps(chunk)).run(journal.append)
-    assert len(outcomes) == 3 and journal.read() == outcomes[:2]
 
 
 async def test_the_remote_traceback_is_kept():

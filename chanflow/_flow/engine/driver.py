@@ -13,8 +13,9 @@ from typing import Any
 
 from trio.lowlevel import checkpoint_if_cancelled, disable_ki_protection, enable_ki_protection
 
-from ..._base.calling import call_and_await, call_interruptibly, discard, is_awaitable
+from ..._base.calling import call_and_await, call_interruptibly, discard
 from ..._base.iterating import iterate
+from ..._base.kinds import is_awaitable
 from ..._base.mistakes import check_ran
 from ..._base.nothing import NOTHING
 from ..._base.raising import add_note

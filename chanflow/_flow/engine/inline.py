@@ -9,9 +9,11 @@ from typing import Any, cast
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from ..._base.iterating import is_async, iterate
+from ..._base.cancelling import is_cancelled
+from ..._base.iterating import iterate
+from ..._base.kinds import is_async
 from ..._base.stopwatch import Stopwatch
-from ..._base.turns import TURN_SECONDS, is_cancelled
+from ..._base.turns import TURN_SECONDS
 from ..._workers.functions import kind_of
 from ..operators.base import Gives
 from ..sources.base import Reader

@@ -5,7 +5,8 @@ from typing import Self
 import attrs
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 
-from ..._base.raising import is_cancellation, raise_as_is
+from ..._base.cancelling import is_cancellation
+from ..._base.raising import raise_as_is
 from ..plan import Plan
 from ..stages import BufferStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics

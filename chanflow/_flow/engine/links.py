@@ -52,6 +52,7 @@ class Link(ChannelOutlet):
         self.readers: list[Neighbour] = []
         self.surplus = 0  # of what it has dropped; see `Shape.surplus`
         self._ends: set[Receiver[Any]] = set()
+        self._usual: tuple[float, int] | None = None  # its capacity and slack, before `narrow`
         if self.shape.depth or self.is_buffer:
             settings = attrs.evolve(settings, on_drop=self._on_drop)
         self.chain = build_chain(settings)
@@ -68,6 +69,12 @@ class Link(ChannelOutlet):
     @property
     def fill(self) -> float:  # type: ignore[override]
         return self.chain.fill
+
+    def narrow(self, most: int) -> None:
+        if not (self.is_buffer or self.demand or self.closed):
+            capacity, slack = self._usual = self._usual or (self.chain.capacity, self.slack)
+            self.slack = min(slack, max(1, most))
+            self.tx.resize(min(capacity, max(2, most)))
 
     def emitted(self, produced: int) -> int:
         return self.chain.delivered

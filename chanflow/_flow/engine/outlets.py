@@ -32,6 +32,9 @@ class Outlet:
         """The most results to gather before the next flush."""
         return sys.maxsize
 
+    def narrow(self, most: int) -> None:
+        """Hold no more than about this many large results, if the size is ours to choose."""
+
     def flush_nowait(self) -> bool:
         """Send what needs no wait and runs no user code. Say whether that was all."""
         return True

@@ -11,15 +11,14 @@ from typing import Any, cast
 import attrs
 import trio
 
+from ..._base.cancelling import is_cancellation
 from ..._base.contexts import open_bare_nursery
-from ..._base.raising import is_cancellation
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import TURN_SECONDS
 from ..._control.auto import Auto
 from ..._control.demand import Demand
 from ..._control.scaling import Load
 from ..._workers.jobs.lanes import Job
-from ..._workers.jobs.trips import OVERDUE_SECONDS
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
 from .driver import Driver
@@ -71,12 +70,11 @@ class PooledSegment(Driver):
                 raise
             finally:
                 scaling.cancel()
+                pool.trips.close()
 
     async def feed(self) -> None:
         pool, intake, trips = self._pool, self._pool.intake, self._pool.trips
         while True:
-            if trips.out:
-                trips.cut_overdue_short()
             if trips.wanted_window:
                 intake.fill()  # a link holds too little for one trip
             if self.outlet.demand is not None:
@@ -87,7 +85,7 @@ class PooledSegment(Driver):
             if await self._pass_on():
                 await self._end_stretch()
                 intake.passed = pool.outbox.wanted
-            elif self.strict_chains or trips.out:
+            elif self.strict_chains:
                 await self._wait_a_while()
             else:
                 await self.bell.wait()
@@ -100,7 +98,7 @@ class PooledSegment(Driver):
         pool, intake = self._pool, self._pool.intake
         # A quick call that turns out slow must not keep the window narrow.
         is_narrowed = self.outlet.demand and pool.is_quick and intake.started > intake.passed
-        seconds = TURN_SECONDS if is_narrowed else OVERDUE_SECONDS if pool.trips.out else math.inf
+        seconds = TURN_SECONDS if is_narrowed else math.inf
         with trio.move_on_after(min(seconds, intake.seconds_to_rate() or math.inf)) as patience:
             await self.bell.wait()
         pool.is_quick &= not (is_narrowed and patience.cancelled_caught)

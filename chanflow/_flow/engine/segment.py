@@ -14,7 +14,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._base.bell import Bell
-from ..._base.raising import add_note, is_from_cleanup, leaves, raise_as_is
+from ..._base.cancelling import is_from_cleanup
+from ..._base.raising import add_note, leaves, raise_as_is
 from ..._chain.errors import SenderFailed
 from ..._chain.state import Chain
 from ..._workers.functions import is_items_own, not_an_ending

@@ -10,7 +10,7 @@ from typing import Any
 
 from trio.lowlevel import enable_ki_protection
 
-from ..._base.calling import is_awaitable
+from ..._base.kinds import is_awaitable
 from ..._base.nothing import NOTHING
 from ..operators.base import Operator, Results
 from ..stages import OperatorStage

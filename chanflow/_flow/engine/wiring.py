@@ -45,6 +45,8 @@ class Wiring:
     def _wire(self, plan: Plan) -> Segment | Buffer:
         shared, capacity = self._shared, plan.capacity
         shape, inputs = Shape(capacity, capacity), [self._link(self._wire(p)) for p in plan.inputs]
+        if plan.source.scale > 1:
+            shape = shape.rescaled(plan.source.scale, 0)
         for link in inputs:
             link.passes = 0  # its turn may be long in coming
             shape = shape.rescaled(

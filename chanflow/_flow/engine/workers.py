@@ -6,19 +6,22 @@ from typing import Any
 
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
-from ..._base.calling import call_and_await, is_awaitable
-from ..._base.iterating import is_async
+from ..._base.calling import call_and_await
+from ..._base.kinds import is_async, is_awaitable
 from ..._base.mistakes import SyncFunctionError
 from ..._base.nothing import NOTHING
 from ..._control.auto import Auto, bounds_of
+from ..._remote.calls import Listing
 from ..._workers.calls import Caller
-from ..._workers.chunks import LostResult
-from ..._workers.generators import Listing, gathering, pour
+from ..._workers.generators import gathering, pour
 from ..._workers.jobs.expanding import ExpandingIntake
 from ..._workers.jobs.intake import Intake, Supply
 from ..._workers.jobs.lanes import Job
 from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
+from ..._workers.jobs.sizes import Sizes
 from ..._workers.jobs.trips import Trips
+from ..._workers.offload.chunks import LostResult
+from ..._workers.offload.thread import InThread
 from ..._workers.pool import Seat
 from ..._workers.pumps import pour_in_thread
 from ..._workers.tasks import Handler, TaskPool
@@ -40,7 +43,12 @@ class StagePool(TaskPool):
         self._segment = segment
         self._stage = stage
         options, call, operator = stage.options, stage.options.call, stage.operator
+        self._link = link
         self._shape = shape = link.shape
+        self._sizes = None
+        if call.run_in not in (None, "thread"):
+            self._sizes = Sizes()
+            link.narrow(self._sizes.most_items)
         # An attempt that can be undone, or that runs in another process, yields nothing early.
         whole = bool(call.retry or call.timeout) or call.run_in not in (None, "thread")
         self._iterates = operator.gives is Gives.ITERATED
@@ -53,7 +61,7 @@ class StagePool(TaskPool):
         self.intake = Intake(supply, self)
         if isinstance(operator, Expand):
             self.intake = ExpandingIntake(supply, self, operator.unique, operator.max_pending)
-        self.trips = Trips(self.intake, self._succeed_all, segment.bell)
+        self.trips = Trips(self.intake, self._succeed_all, self.start_helper)
         self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self.streams)
         take = (lambda: self.trips.take(self.size)) if self._chunked else self.intake.take
         assert stage.fn is not None
@@ -70,8 +78,17 @@ class StagePool(TaskPool):
         options, shape = self._stage.options, self._shape
         each = 4 if shape.scale == 1 else 2
         for_workers = each * min(2 * self.size, bounds_of(options.workers)[1])
-        usual = max(shape.capacity, for_workers, self.trips.wanted_window // shape.scale)
-        self.intake.window = options.window or usual
+        for_speed = max(shape.capacity, self.trips.wanted_window // shape.scale)
+        if self._sizes is not None:
+            for_speed = min(for_speed, self._sizes.most_items, self._sizes.most_results)
+        self.intake.window = options.window or max(for_workers, for_speed)
+
+    def on_weighed(self, item_bytes: int, result_bytes: int) -> None:
+        if self._sizes is not None and self._sizes.learn(item_bytes, result_bytes):
+            self._link.narrow(self._sizes.most_items)
+            self._segment.outlet.narrow(self._sizes.most_results)
+            self.set_window()
+            self.outbox.bell.ring()
 
     def can_start(self) -> int:
         """How many more items could start at once."""
@@ -140,7 +157,7 @@ class StagePool(TaskPool):
                         if position == outbox.wanted:
                             outbox.bell.ring()
                     elif self._iterates and type(result) is not list:
-                        await self._stream(job, result)
+                        await self._stream(job, result, caller)
                     else:
                         self._succeed(job, result)
                 except Exception as error:
@@ -168,12 +185,12 @@ class StagePool(TaskPool):
         self.finish(seat, done)
 
     @enable_ki_protection
-    async def _stream(self, job: Job, results: Any) -> None:
+    async def _stream(self, job: Job, results: Any, caller: Caller) -> None:
         """Pass a generator's results on as they come. The operator is then left with none."""
         tx = self.outbox.open_stream(job[0], self._segment.shape.capacity)
         try:
-            if self._stage.options.call.run_in and not is_async(results):
-                await pour_in_thread(results, tx, self._segment.shared)
+            if isinstance(caller.offload, InThread) and not is_async(results):
+                await pour_in_thread(caller.offload, results, tx, self._segment.shared)
             else:
                 await pour(results, tx.send, self._segment.shared)
         except Exception as error:

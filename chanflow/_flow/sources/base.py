@@ -61,6 +61,8 @@ class Reading(NamedTuple):
 class Source(ABC):
     """The immutable description of a source, apart from whether it has been used up."""
 
+    scale = 1  # its items are large, so default links hold this many times fewer
+
     def __init__(self, *, single_use: bool) -> None:
         self._single_use = single_use
         self._spent = False

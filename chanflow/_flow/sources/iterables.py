@@ -6,7 +6,8 @@ from typing import Any
 
 import trio
 
-from ..._base.iterating import close_unread, is_async
+from ..._base.iterating import close_unread
+from ..._base.kinds import is_async
 from ..statistics import Progress
 from .base import Reader, Reading, Source
 

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from ..._base.calling import is_awaitable
+from ..._base.kinds import is_awaitable
 from ..._base.mistakes import ProgramError
 from ..._base.nothing import NOTHING
 from .intake import Intake, Supply, Workers

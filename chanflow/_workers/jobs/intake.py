@@ -185,6 +185,9 @@ class Intake:
 
     def put_back(self, job: Job) -> None:
         heapq.heappush(self.ready, job)
+        self.offer_jobs()
+
+    def offer_jobs(self) -> None:
         self._workers.on_ready()
 
     @property

@@ -1,23 +1,23 @@
-"""Text files as a source of lines."""
+"""Text files as a source of lines, or of chunks of them."""
 
 import codecs
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-import trio
-
 from ..._base.checks import check_count, check_type
+from ..._base.threads import in_thread
 from ..._files.blocks import STDIN
-from ..._files.lines import LineReader
+from ..._files.chunks import ChunkReader, TextChunk
 from ..._files.splitting import LineSplitter
-from ..._workers.offload import own_limiter
 from ..statistics import Progress
 from .base import Reader, Reading, Source
 
 Path: TypeAlias = str | os.PathLike[str]
+
+_SCALE_OF_A_CHUNK = 8
 
 
 class Line(NamedTuple):
@@ -37,14 +37,21 @@ class Line(NamedTuple):
 _make_line = partial(tuple.__new__, Line)  # skips a Python-level __new__
 
 
-class LinesSource(Source):
+def numbered_lines(chunk: TextChunk) -> Iterator[Line]:
+    numbers = itertools.count(chunk.first_line)
+    return map(_make_line, zip(itertools.repeat(chunk.path), numbers, chunk))
+
+
+class FilesSource(Source):
+    """``split`` turns each chunk into items. With none, the chunks are the items."""
+
     def __init__(
         self,
         paths: Path | Iterable[Path],
         encoding: str,
         errors: str,
-        numbered: bool,
         max_line: int,
+        split: Callable[[TextChunk], Iterator[Any]] | None,
     ) -> None:
         if isinstance(paths, str | os.PathLike):
             paths = [paths]
@@ -58,46 +65,37 @@ class LinesSource(Source):
         codecs.lookup_error(errors)
         check_count("max_line", max_line)
         super().__init__(single_use=STDIN in self.paths)
-        self.numbered = numbered
+        self.split = split
+        self.name = "read_lines" if split else "read_chunks"
+        self.scale = 1 if split else _SCALE_OF_A_CHUNK
         self.make_splitter = partial(
             LineSplitter, encoding=encoding, errors=errors, max_line=max_line
         )
 
     def __str__(self) -> str:
-        return f"read_lines({self.paths[0]!r})" if len(self.paths) == 1 else "read_lines(...)"
+        return f"{self.name}({self.paths[0]!r})" if len(self.paths) == 1 else f"{self.name}(...)"
 
     def open(self, reading: Reading) -> Reader:
-        return _LinesReader(self)
+        return _FilesReader(self)
 
 
-class _LinesReader(Reader):
-    name = "read_lines"
-
-    def __init__(self, source: LinesSource) -> None:
-        self._numbered = source.numbered
-        self._files = LineReader(source.paths, source.make_splitter)
-        self._limiter = own_limiter()
-        self._waiting = trio.CancelScope()
-
-    def stop(self) -> None:
-        super().stop()
-        self._waiting.cancel()
+class _FilesReader(Reader):
+    def __init__(self, source: FilesSource) -> None:
+        self.name = source.name
+        self._split = source.split
+        self._files = ChunkReader(source.paths, source.make_splitter)
 
     async def read(self, in_bulk: int) -> Iterable[Any] | None:
-        files, lines = self._files, list[str]()
-        while not lines:
-            # What has come out of a pipe can't be read again, so `stop` must finish it.
-            self.can_leave = files.pipe is None
-            if files.pipe is not None and not (self.stopped or files.has_ended()):
-                with trio.CancelScope() as self._waiting:
-                    await trio.lowlevel.wait_readable(files.pipe)
-            if self.stopped or files.has_ended():
-                return None
-            lines = await trio.to_thread.run_sync(files.read, limiter=self._limiter)
-        if not self._numbered:
-            return iter(lines)
-        numbers = itertools.count(files.lines_seen - len(lines) + 1)
-        return map(_make_line, zip(itertools.repeat(files.path), numbers, lines))
+        files = self._files
+        while not (self.stopped or files.has_ended()):
+            self.can_leave = False  # until we know that it wasn't from a pipe
+            if (chunk := await in_thread(files.read)) is not None:
+                # What has come out of a pipe can't be read again, so `stop` must finish it.
+                self.can_leave = not files.is_pipe
+                if self.stopped and self.can_leave:
+                    break
+                return [chunk] if self._split is None else self._split(chunk)
+        return None
 
     async def aclose(self) -> None:
         self._files.close()

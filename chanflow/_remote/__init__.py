@@ -1,0 +1,1 @@
+"""What runs in another process, and what travels there. Nothing here imports trio."""
