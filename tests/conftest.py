@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import sys
@@ -27,3 +28,9 @@ def frequent_switches():
     sys.setswitchinterval(1e-5)
     yield
     sys.setswitchinterval(usual)
+
+
+@pytest.fixture
+def no_child_is_left():
+    yield
+    assert multiprocessing.active_children() == []

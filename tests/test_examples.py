@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -43,9 +45,11 @@ def run(name, *arguments, stdin=b""):
     [
         (LOG, []),
         (b"\xef\xbb\xbf" + LOG.replace(b"\n", b"\r\n").rstrip(), []),
+        (re.sub(rb"(?m)^(?=[12])", b"shop.example:443 ", LOG), []),
+        (bytes(1000) + LOG.replace(b"\n\n", b"\n\0\0\n\0\0"), []),
         (LOG, ["--processes", "2", "--lookup-ms", "1"]),
     ],
-    ids=["plain", "from Windows", "processes and lookup"],
+    ids=["plain", "from Windows", "vhost_combined", "with NULs", "processes and lookup"],
 )
 def test_the_report(data, options):
     code, output, _ = run("file_lines", "-", "--json", *options, stdin=data)
@@ -73,6 +77,14 @@ def test_a_bad_file_gives_one_line_and_no_report(data, tmp_path):
     assert (code, output, errors.count("\n")) == (1, "", 1) and "bad.gz" in errors
 
 
+@pytest.mark.parametrize("others", [[], ["-"]], ids=["alone", "among good ones"])
+def test_a_file_in_which_nothing_is_understood_is_named(others, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a request\n")
+    (tmp_path / "blank.log").write_text("\n \n")
+    code, _, errors = run("file_lines", *others, *tmp_path.iterdir(), stdin=LOG)
+    assert code == 1 and "notes.txt" in errors and "blank.log" not in errors
+
+
 def test_flood_and_control():
     delays = re.findall(r"overtaken by (\d+)", run("flood_and_control")[1])
     assert len(delays) == 3 and max(map(int, delays)) <= 32
@@ -88,6 +100,29 @@ def test_the_crawler():
     code, output, errors = run("crawler", "--rate", "1000")
     assert (code, errors) == (0, "")
     assert "exhausted: 59 pages, 2 dead, 0 not visited" in output
+
+
+class SiteWithBase(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "Text/HTML")
+        self.end_headers()
+        self.wfile.write(b'<base target="x"><base href="/deep/"><base href="/no/"><a href="page">')
+
+    def log_message(self, *args):
+        pass
+
+
+def test_the_crawler_obeys_a_base_and_any_case_of_content_type(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SiteWithBase) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        try:
+            output = run("crawler", url, "--rate", "100")[1]
+        finally:
+            server.shutdown()
+    assert output.splitlines()[:-1] == [url, url + "deep/page"]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")

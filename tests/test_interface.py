@@ -62,10 +62,18 @@ def test_only_the_chain_layer_touches_a_chains_insides():
     assert set(touched) == {"_chain"}
 
 
+def modules_after(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return set(subprocess.check_output(command, text=True, cwd=ROOT).split())
+
+
 def test_importing_needs_no_extra():
-    code = "import sys, chanflow.observe; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
-    assert not {"rich", "matplotlib", "prometheus_client", "pytest", "dask"} & set(loaded)
+    extras = {"rich", "matplotlib", "prometheus_client", "pytest", "dask"}
+    assert not extras & modules_after("import chanflow.observe; from chanflow import *; source")
+
+
+def test_a_worker_process_needs_no_trio():
+    assert "trio" not in modules_after("import chanflow, chanflow._remote.child")
 
 
 def test_types_flow_through(tmp_path, monkeypatch):

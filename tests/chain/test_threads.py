@@ -1,8 +1,10 @@
 import contextlib
+import math
 import random
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -202,3 +204,107 @@ async def test_a_bulk_receive_first_shuts_receiving_threads_out():
     rx._chain.take_more(items := [], 9)
     tx.send_nowait(3)
     assert items == [2] and thread_rx._loan.pop() is NOTHING
+
+
+async def run_here(fn, scope):
+    with scope:
+        await in_thread(fn)
+
+
+async def run_abandonably(fn, scope):
+    with scope:
+        await in_thread(fn, abandon_on_cancel=True)
+
+
+async def run_in_another_run(fn, scope):
+    async def other_run():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(in_thread, fn)
+            cancel.append((trio.lowlevel.current_trio_token(), nursery.cancel_scope))
+
+    cancel = []
+    scope.cancel = lambda: cancel_from_afar(*cancel[0])
+    await in_thread(trio.run, other_run)
+
+
+def cancel_from_afar(token, scope):
+    done = threading.Event()
+    token.run_sync_soon(lambda: (scope.cancel(), done.set()))
+    done.wait(30)
+
+
+@contextlib.asynccontextmanager
+async def cancellable_thread(how, fn):
+    """Yield a function that cancels the thread's task. The thread must end with that."""
+    endings, ended = [], threading.Event()
+
+    def work():
+        try:
+            fn()
+        except BaseException as error:
+            endings.append(type(error))
+            raise
+        finally:
+            ended.set()
+
+    scope = SimpleNamespace() if how is run_in_another_run else trio.CancelScope()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(how, work, scope)
+        yield lambda: scope.cancel()
+        await in_thread(ended.wait, 30)
+    assert endings == [trio.Cancelled]
+
+
+hosts = pytest.mark.parametrize("how", [run_here, run_abandonably, run_in_another_run])
+
+
+@hosts
+async def test_a_thread_that_never_has_to_wait_is_cancelled(how):
+    tx, rx = cf.open_chain(math.inf)
+    thread_tx = tx.clone_for_thread()
+    async with cancellable_thread(how, lambda: thread_tx.send_many(range(10**7))) as cancel:
+        for _ in range(100):
+            await rx.receive()
+        cancel()
+
+
+@hosts
+async def test_a_cancelled_thread_takes_no_item(how):
+    tx, rx = filled([0], 5)
+    thread_rx, taken = rx.clone_for_thread(), []
+    async with cancellable_thread(how, lambda: taken.extend(thread_rx)) as cancel:
+        await trio.sleep(0.05)
+        await tx.send(1)
+        while len(taken) < 2:
+            await trio.sleep(0.01)
+        cancel()
+        tx.send_nowait(2)
+    assert taken == [0, 1] and rx.receive_nowait() == 2
+
+
+@hosts
+async def test_a_thread_that_waits_to_send_is_cancelled(how):
+    tx, rx = cf.open_chain(0)
+    thread_tx = tx.clone_for_thread()
+    async with cancellable_thread(how, lambda: thread_tx.send(1)) as cancel:
+        while not rx.statistics().tasks_waiting_send:
+            await trio.sleep(0.01)
+        cancel()
+    assert drain(rx) == []
+
+
+async def test_a_thread_that_may_be_abandoned_times_out_and_sees_the_end():
+    tx, rx = cf.open_chain(1)
+    thread_rx = rx.clone_for_thread()
+    with pytest.raises(trio.TooSlowError):
+        await in_thread(lambda: thread_rx.receive(timeout=0.05), abandon_on_cancel=True)
+    trio.lowlevel.current_trio_token().run_sync_soon(tx.close)
+    assert await in_thread(list, thread_rx, abandon_on_cancel=True) == []
+
+
+def test_a_thread_of_one_run_outlives_the_run_that_owns_its_chain():
+    async def make():
+        return cf.open_chain(1)[1].clone_for_thread()
+
+    with pytest.raises(trio.BrokenResourceError, match="has ended"):
+        trio.run(in_thread, trio.run(make).receive)

@@ -1,7 +1,10 @@
 import bz2
 import gzip
 import io
+import lzma
 import os
+import pickle
+import random
 import sys
 
 import pytest
@@ -13,16 +16,26 @@ import chanflow as cf
 from chanflow._files.splitting import LineSplitter
 from tests.helpers import measuring_memory, until_error
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs pipes that trio can poll")
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSORS = {
+    ".gz": gzip.compress,
+    ".BZ2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": zstd.compress,
+}
+each_format = pytest.mark.parametrize(("suffix", "compress"), COMPRESSORS.items(), ids=COMPRESSORS)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs pipes that can be polled")
 
 
 @pytest.mark.parametrize(
     "data",
     [b"a\n\n\xc3\xa9\x0c\n", b"a\r\n\r\n\xc3\xa9\x0c", b"\xef\xbb\xbfa\r\r\xc3\xa9\x0c\r"],
 )
-@pytest.mark.parametrize(
-    ("suffix", "compress"), [("", bytes), (".gz", gzip.compress), (".BZ2", bz2.compress)]
-)
+@pytest.mark.parametrize(("suffix", "compress"), [("", bytes), *COMPRESSORS.items()])
 async def test_files_as_people_save_them(data, suffix, compress, tmp_path):
     path = tmp_path / f"file{suffix}"
     path.write_bytes(compress(data))
@@ -61,7 +74,7 @@ async def test_numbers_start_again_in_each_file(tmp_path):
         ("cut.bz2", bz2.compress(b"a\nb\n")[:20], EOFError, []),
         ("empty.gz", b"", EOFError, []),
         ("plain.gz", b"a\nb\n", OSError, []),
-        ("corrupt.gz", gzip.compress(b"a")[:10] + b"\xff" * 20, Exception, []),
+        ("corrupt.gz", gzip.compress(b"a")[:10] + b"\xff" * 20, OSError, []),
         ("latin", b"\xef\xbb\xbfa\nb\ncaf\xe9 \nd\n", UnicodeDecodeError, ["a", "b"]),
         ("half", b"a\n\xc3", UnicodeDecodeError, ["a"]),
     ],
@@ -74,6 +87,49 @@ async def test_errors_name_the_file_and_follow_the_good_lines(name, data, kind, 
     assert lines == before
     assert isinstance(error, kind) and name in str(error)
     assert kind is not UnicodeDecodeError or f"line {len(before) + 1}" in str(error)
+
+
+@each_format
+async def test_every_stream_of_a_file_is_read(suffix, compress, tmp_path):
+    noise = random.Random(0).randbytes(300_000).hex("\n", 20)
+    parts = ["a\nb", "", "c\n" * 300_000, noise, *"x\n" * 50]
+    padding = bytes(4 * (suffix in (".gz", ".xz")))
+    path = tmp_path / f"file{suffix}"
+    path.write_bytes(b"".join(compress(part.encode()) + padding for part in parts))
+    assert await cf.read_lines(path).collect() == "".join(parts).splitlines()
+
+
+@each_format
+async def test_a_later_stream_that_is_damaged_or_cut_is_an_error(suffix, compress, tmp_path):
+    stream, path = compress(b"line\n" * 10), tmp_path / f"file{suffix}"
+    for rest in [b"\xff" + stream[1:] + stream, *(stream[:n] for n in range(1, len(stream)))]:
+        path.write_bytes(stream + rest)
+        lines, error = await until_error(cf.read_lines(path))
+        assert lines[:10] == ["line"] * 10
+        assert isinstance(error, OSError | EOFError) and path.name in str(error)
+
+
+async def test_the_hole_that_copytruncate_leaves_is_skipped(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(1_000_000) + b"a\n\0b")
+    assert await cf.read_lines(tmp_path / "file", max_line=100).collect() == ["a", "\0b"]
+
+
+async def test_chunks_are_whole_numbered_lines(tmp_path):
+    lines = [f"line {number}\x0c" for number in range(1, 100_001)]
+    (path := tmp_path / "file").write_bytes("\r\n".join(lines).encode())
+    chunks = await cf.read_chunks([path, path]).collect()
+    numbered = [pair for chunk in chunks for pair in enumerate(chunk, chunk.first_line)]
+    assert numbered == list(enumerate(lines, 1)) * 2
+    assert "".join(chunk.text for chunk in chunks) == ("\n".join(lines) + "\n") * 2
+    assert 10 <= len(chunks) <= 14 and {chunk.path for chunk in chunks} == {str(path)}
+    assert pickle.loads(pickle.dumps(chunks[0])) == chunks[0] and "line 1" not in repr(chunks[0])
+
+
+async def test_few_chunks_are_read_ahead(tmp_path):
+    (path := tmp_path / "file").write_text("line\n")
+    async with cf.read_chunks([path] * 100).open() as run:
+        await trio.sleep(0.2)
+        assert run.statistics().stages[0].received <= 16
 
 
 async def test_errors_option(tmp_path):
@@ -129,6 +185,21 @@ async def test_stop_finishes_what_came_out_of_a_pipe(stdin_writer):
         await run.receive()
         run.stop()
         assert len([line async for line in run]) == 1999
+
+
+@posix_only
+async def test_standard_input_after_a_header_was_read_as_bytes(stdin_writer):
+    stdin_writer.write(b"header\nfirst\n")
+    sys.stdin.buffer.readline()
+    assert await cf.read_lines("-").take(1).collect() == ["first"]
+
+
+async def test_standard_input_is_refused_once_it_holds_decoded_text(stdin_writer):
+    stdin_writer.write(b"header\nfirst\n")
+    sys.stdin.readline()
+    with pytest.raises(OSError, match=r"standard input: .* sys\.stdin\.buffer"):
+        await cf.read_lines("-").collect()
+    assert sys.stdin.readline() == "first\n"
 
 
 async def test_a_stand_in_for_standard_input(monkeypatch):

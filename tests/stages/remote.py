@@ -1,15 +1,26 @@
 """Functions for other processes, in a module that is quick to import."""
 
 import os
+import pickle
 import signal
+import subprocess
 import threading
 import time
+import warnings
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 
 
 class TwoArguments(Exception):
     def __init__(self, first, second):
         super().__init__(f"{first} and {second}")
+
+
+@dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
 
 
 class LoadsBadly:
@@ -35,9 +46,8 @@ def misbehave(item):
     return item
 
 
-def logged(log, item):
-    with Path(log).open("a") as file:
-        file.write(f"{item}\n")
+def logged(folder, item):
+    note(folder, item)
     return misbehave(item)
 
 
@@ -82,3 +92,108 @@ async def _nothing():
 
 def make_coroutine(item):
     return _nothing()
+
+
+def note(folder, text):
+    with Path(folder, "log").open("a") as file:
+        file.write(f"{text}\n")
+
+
+def notes(folder):
+    log = Path(folder, "log")
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def is_alive(pid):
+    """A zombie that nobody has reaped doesn't count."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
+
+
+def payload(number, size):
+    return bytes([number % 256]) * size
+
+
+def make_payload(folder, item):
+    number, size, seconds = item
+    note(folder, f"{os.getpid()} {number}")
+    time.sleep(seconds)
+    return number, payload(number, size)
+
+
+def run_command(folder, item):
+    os.system(f"echo $$ >> {folder}/log; exec sleep {item}")
+
+
+def fork_and_die(item):
+    if os.fork() == 0:
+        time.sleep(1000)
+    misbehave("die")
+
+
+def use_a_pool(item):
+    with warnings.catch_warnings(action="ignore"), get_context("fork").Pool(1) as pool:
+        pool.apply_async(time.sleep, [1000])
+        time.sleep(0.05)
+    return item
+
+
+class Heavy:
+    """Notes each time that it is unpickled."""
+
+    def __init__(self, folder):
+        self.folder, self.weights = folder, bytes(1_000_000)
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        note(self.folder, "loaded")
+
+    def __call__(self, item):
+        return item
+
+
+_reused = bytearray(100_000)
+
+
+def reuse_a_buffer(item):
+    _reused[0] = item
+    return pickle.PickleBuffer(_reused)
+
+
+def grow(size):
+    return bytes(size)
+
+
+@contextmanager
+def transaction(folder, set_up=0.0):
+    time.sleep(set_up)
+    rows = []
+    note(folder, "begin")
+    try:
+        yield rows
+    except BaseException as error:
+        note(folder, f"roll back {type(error).__name__}")
+        raise
+    note(folder, f"commit {rows}")
+
+
+def insert(rows, item):
+    if item == "slow":
+        time.sleep(0.3)
+    if item == "stubborn":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        time.sleep(1000)
+    rows.append(misbehave(item))
+    return os.getpid() if item == "pid" else item
+
+
+@contextmanager
+def broken_resource(when):
+    if when == "enter":
+        raise OSError("no way in")
+    yield []
+    raise OSError("no way out")
+
+
+def raise_it(make_error):
+    raise make_error()

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's own
 def executor():
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster) as client,
     ):
@@ -33,7 +33,7 @@ async def test_closures_run_in_order(executor):
 
 
 async def test_equal_items_each_get_their_own_call(executor, tmp_path):
-    fn = partial(remote.logged, tmp_path / "log")
+    fn = partial(remote.logged, tmp_path)
     await cf.source(["same"] * 40).for_each(fn, workers=8, run_in=executor)
     assert (tmp_path / "log").read_text().count("same") == 40
 
@@ -60,3 +60,27 @@ async def test_a_worker_killed_in_mid_run(executor, tmp_path):
     flow = cf.source(range(300)).map(fn, workers=2, run_in=executor)
     assert await until_error(flow) == (list(range(300)), None)
     assert (tmp_path / "killed").exists()
+
+
+async def test_an_executor_that_carries_a_class_by_value_brings_it_back(executor):
+    class Local(Exception):
+        pass
+
+    def work(item):
+        if item:
+            raise Local
+        return Local()
+
+    results, error = await until_error(cf.source([0, 1]).map(work, run_in=executor))
+    assert type(results[0]) is type(error) is Local
+
+
+async def test_a_call_that_no_worker_has_started_is_withdrawn(tmp_path):
+    options = {"processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **options) as cluster, Client(cluster) as client:
+        with trio.move_on_after(0.1):
+            fn = partial(remote.logged, tmp_path)
+            await cf.source([1]).for_each(fn, run_in=client.get_executor())
+        cluster.scale(1)
+        assert client.submit(abs, -1).result() == 1
+    assert remote.notes(tmp_path) == []

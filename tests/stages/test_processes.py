@@ -1,4 +1,4 @@
-import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 
+import numpy
 import pytest
 import trio
 
@@ -14,12 +15,7 @@ import chanflow as cf
 from tests.helpers import until_error
 from tests.stages import remote
 
-
-@pytest.fixture(autouse=True)
-def no_child_is_left():
-    yield
-    assert multiprocessing.active_children() == []
-
+pytestmark = pytest.mark.usefixtures("no_child_is_left")
 
 TROUBLE = [
     ("raise", KeyError, "from afar"),
@@ -37,7 +33,7 @@ async def test_trouble_fails_only_its_own_item_and_nothing_runs_twice(tmp_path):
     for index, (item, _, _) in enumerate(trouble):
         items.insert(110 * (index + 1), item)
     failures = []
-    fn = partial(remote.logged, tmp_path / "log")
+    fn = partial(remote.logged, tmp_path)
     flow = cf.source([*items, "big"]).map(fn, workers=2, run_in="process", on_error=failures.append)
     assert await flow.collect() == [*range(1000), "x" * 2_000_000]
     for failure, (item, kind, text) in zip(failures, trouble, strict=True):
@@ -48,7 +44,7 @@ async def test_trouble_fails_only_its_own_item_and_nothing_runs_twice(tmp_path):
 
 async def test_a_result_that_cannot_be_loaded_costs_no_other_a_second_call(tmp_path):
     items = [*range(200), "bad load", *range(200, 300)]
-    fn = partial(remote.logged, tmp_path / "log")
+    fn = partial(remote.logged, tmp_path)
     flow = cf.source(items).map(fn, run_in="process", on_error=id)
     assert await flow.collect() == list(range(300))
     assert (tmp_path / "log").read_text().splitlines() == list(map(str, items))
@@ -82,9 +78,109 @@ async def test_retries_and_generators(tmp_path):
     assert "".join(await flow.collect()) == "".join(map(str, range(200)))
 
 
+@pytest.mark.parametrize("size", [1000, 100_000])
+async def test_take_returns_while_workers_send_results(size):
+    flow = cf.source([size] * 5000).map(remote.grow, workers=2, run_in="process").filter(len)
+    assert await flow.take(20).collect() == [bytes(size)] * 20
+
+
+async def test_a_function_travels_once_for_each_worker(tmp_path):
+    flow = cf.source(range(40)).map(remote.Heavy(tmp_path), workers=2, run_in="process", timeout=60)
+    assert await flow.collect() == list(range(40))
+    assert remote.notes(tmp_path) == ["loaded"] * 2
+
+
+async def test_arrays_keep_their_layout_and_whether_they_can_be_written():
+    square = numpy.arange(90_000.0).reshape(300, 300)
+    frozen = numpy.frombuffer(square.tobytes())
+    arrays = [square, square.T, square[::2, ::2], frozen, square[:0], square[:1]]
+    copies = await cf.source(arrays).map(numpy.asarray, run_in="process").collect()
+    for array, copy in zip(arrays, copies, strict=True):
+        assert numpy.array_equal(array, copy) and array.flags.writeable == copy.flags.writeable
+
+
+async def test_a_buffer_is_sent_before_the_next_call_can_change_it():
+    results = await cf.source(range(200)).map(remote.reuse_a_buffer, run_in="process").collect()
+    assert [result[0] for result in results] == list(range(200))
+
+
+async def test_results_that_grow_in_the_middle_of_a_chunk():
+    sizes = [*[1] * 1000, *[30_000] * 100, *[1, 300_000] * 20]
+    assert await cf.source(sizes).map(remote.grow, run_in="process").map(len).collect() == sizes
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}], ids=["chunks", "one at a time"])
+async def test_few_large_items_are_held_for_a_stalled_consumer(options):
+    items = (bytes(4_000_000) for _ in range(400))
+    async with cf.source(items).map(bytes, workers=2, run_in="process", **options).open() as run:
+        for _ in range(10):
+            await run.receive()
+        await trio.sleep(0.3)
+        assert run.statistics().stages[0].received <= 10 + 16
+
+
+async def test_the_window_widens_for_small_items():
+    async with cf.source(range(10**6)).map(abs, run_in="process").open() as run:
+        for _ in range(5000):
+            await run.receive()
+        with trio.fail_after(30):
+            while run.statistics().stages[0].received < 5000 + 500:
+                await trio.sleep(0.01)
+
+
+async def test_a_timeout_ends_the_command_that_the_call_runs(tmp_path):
+    fn = partial(remote.run_command, tmp_path)
+    _, error = await until_error(cf.source([1000]).map(fn, run_in="process", timeout=1))
+    (pid,) = remote.notes(tmp_path)
+    assert type(error) is trio.TooSlowError and not remote.is_alive(pid)
+
+
+async def test_a_death_is_seen_although_a_fork_holds_the_pipe():
+    _, error = await until_error(cf.source([1]).map(remote.fork_and_die, run_in="process"))
+    assert type(error) is BrokenProcessPool
+
+
+async def test_a_call_can_end_processes_of_its_own():
+    assert await cf.source([1]).map(remote.use_a_pool, run_in="process").collect() == [1]
+
+
+async def test_a_function_that_cannot_be_loaded_fails_the_run():
+    fn = partial(max, remote.LoadsBadly())
+    _, error = await until_error(cf.source([1]).map(fn, run_in="process", on_error=id))
+    assert "the function can't be unpickled" in str(error)
+
+
+async def test_kept_failures_keep_no_descriptors():
+    failures = []
+    flow = cf.source(["die"] * 3).map(remote.misbehave, run_in="process", on_error=failures.append)
+    await flow.collect()
+    before = len(os.listdir("/dev/fd"))
+    await flow.collect()
+    assert len(failures) == 6 and len(os.listdir("/dev/fd")) <= before
+
+
+def run_script(tmp_path, text):
+    (script := tmp_path / "script.py").write_text("import chanflow as cf, trio\n" + text)
+    buffered = {**os.environ, "PYTHONUNBUFFERED": ""}
+    command = [sys.executable, script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, env=buffered)
+
+
 def test_a_main_module_with_no_guard_gets_a_clear_error(tmp_path):
-    (script := tmp_path / "script.py").write_text(
-        "import chanflow as cf, trio\ntrio.run(cf.source([1]).map(abs, run_in='process').collect)"
+    done = run_script(
+        tmp_path,
+        "import functools; fn = functools.partial(max, bytes(100_000))\n"
+        "trio.run(cf.source([b'']).map(fn, run_in='process', on_error=id).collect)",
     )
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
     assert "died while starting" in done.stderr and done.returncode == 1
+
+
+def test_a_kill_loses_nothing_that_was_printed(tmp_path):
+    done = run_script(
+        tmp_path,
+        "import time\n"
+        "def say(n): print(n, end='\\n' if n else ' '); time.sleep(1000 * n)\n"
+        "flow = cf.source([0, 0, 1]).map(say, run_in='process', timeout=1, on_error=id)\n"
+        "if __name__ == '__main__': trio.run(flow.collect)",
+    )
+    assert done.stdout == "0 0 1\n"

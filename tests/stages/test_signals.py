@@ -33,8 +33,15 @@ elif sys.argv[1] == "0":
 """
 
 
-def launch(tmp_path, seconds):
-    (script := tmp_path / "script.py").write_text(PROGRAM)
+def kill_each(parent, number):
+    """As systemd does, whatever their groups."""
+    children = subprocess.check_output(["pgrep", "-P", str(parent)]).split()
+    for pid in (*map(int, children), parent):
+        os.kill(pid, number)
+
+
+def launch(tmp_path, seconds, text=PROGRAM):
+    (script := tmp_path / "script.py").write_text(text)
     return subprocess.Popen(
         [sys.executable, script, str(seconds)],
         stdout=subprocess.PIPE,
@@ -45,7 +52,13 @@ def launch(tmp_path, seconds):
 
 
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+    ("send", "number"),
+    [
+        (os.killpg, signal.SIGINT),
+        (os.kill, signal.SIGTERM),
+        (os.killpg, signal.SIGTERM),
+        (kill_each, signal.SIGTERM),
+    ],
 )
 def test_the_first_signal_drains(send, number, tmp_path):
     with launch(tmp_path, 0.01) as program:
@@ -57,10 +70,11 @@ def test_the_first_signal_drains(send, number, tmp_path):
     assert (summary, program.returncode) == (f"stopped 0 {len(items)}\n", 0)
 
 
-def test_ctrl_c_spares_a_child_that_is_still_starting(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_spares_a_child_that_is_still_starting(number, tmp_path):
     with launch(tmp_path, 0) as program:
         program.stdout.readline()
-        os.killpg(program.pid, signal.SIGINT)
+        os.killpg(program.pid, number)
         assert "stopped 0" in program.stdout.read() and program.stderr.read() == ""
 
 
@@ -78,6 +92,28 @@ def test_children_do_not_outlive_a_killed_parent(tmp_path):
         program.stdout.readline()
         program.kill()
         assert program.stdout.read() == ""  # returns once every process has closed the pipe
+
+
+COMMAND_PROGRAM = """
+import subprocess, trio, chanflow as cf
+
+def work(item):
+    subprocess.Popen(["sh", "-c", "echo started; exec sleep 1000"])
+    return sum(range(10**15))  # it holds the GIL
+
+if __name__ == "__main__":
+    trio.run(cf.source([1]).map(work, run_in="process").collect)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_command_ends_with_the_program(number, tmp_path):
+    if number == signal.SIGKILL and sys.platform != "linux":
+        pytest.skip("only Linux can end a call that holds the GIL")
+    with launch(tmp_path, 0, COMMAND_PROGRAM) as program:
+        assert program.stdout.readline() == "started\n"
+        os.killpg(program.pid, number)
+        assert program.stdout.read() == ""
 
 
 def test_handlers_are_restored():

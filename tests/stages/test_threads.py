@@ -1,10 +1,11 @@
 import contextvars
 import itertools
 import pickle
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 
 import pytest
 import trio
@@ -96,12 +97,96 @@ async def test_cancellation_waits_for_the_running_call_and_starts_no_other(run_i
 
 
 async def test_a_call_queued_in_a_busy_executor_is_withdrawn():
-    release = threading.Event()
+    release, calls = threading.Event(), []
     with ThreadPoolExecutor(1) as executor:
-        executor.submit(release.wait, 30)
+        blocker = executor.submit(release.wait, 10)
         with trio.move_on_after(0.02):
-            await cf.source([1]).for_each(pytest.fail, run_in=executor)
+            await cf.source([1]).for_each(calls.append, run_in=executor)
+        assert not blocker.done()
         release.set()
+    assert calls == []
+
+
+async def test_a_worker_keeps_its_thread_and_its_resource_lives_there():
+    threads = []
+
+    @contextmanager
+    def connect():
+        with closing(sqlite3.connect(":memory:")) as connection:
+            yield connection, threading.get_ident()
+            threads.append(threading.get_ident())
+
+    def query(resource, item):
+        assert resource[1] == threading.get_ident()
+        time.sleep(0.001)
+        return resource[0].execute("SELECT ?", [item])
+
+    flow = cf.source(range(50)).flat_map(query, resource=connect, workers=3, run_in="thread")
+    assert await flow.collect() == [(n,) for n in range(50)]
+    assert len(set(threads)) == 3
+
+
+async def test_a_resource_can_reach_trio_as_it_exits_after_a_take():
+    tx, rx = cf.open_chain(1)
+    thread_tx = tx.clone_for_thread()
+
+    @contextmanager
+    def reporting():
+        yield
+        thread_tx.send("committed")
+
+    def work(_, item):
+        return trio.from_thread.run(trio.sleep_forever) if item else item
+
+    flow = cf.source([0, 1]).map(work, resource=reporting, run_in="thread").filter(lambda _: True)
+    assert await flow.take(1).collect() == [0]
+    assert rx.receive_nowait() == "committed"
+
+
+@pytest.mark.parametrize("kind", [contextmanager, asynccontextmanager])
+async def test_calls_see_the_context_variables_that_their_resource_sets(kind):
+    name = contextvars.ContextVar("name")
+
+    def plain():
+        yield name.set("set")
+
+    async def awaited():
+        yield name.set("set")
+
+    resource = kind(plain if kind is contextmanager else awaited)
+    flow = cf.source([1]).map(lambda *_: name.get(), resource=resource, run_in="thread")
+    assert await flow.collect() == ["set"]
+
+
+async def test_a_thread_that_cannot_start_is_an_error(monkeypatch):
+    async def refuse(*args, **kwargs):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(trio.to_thread, "run_sync", refuse)
+    assert "can't start" in str((await until_error(cf.source([1]).map(abs, run_in="thread")))[1])
+
+
+@pytest.mark.parametrize(("make", "most"), [(int, 1000), (lambda n: [n], 330)])
+async def test_only_items_known_to_be_small_are_read_further_ahead(make, most):
+    flow = cf.source(map(make, itertools.count())).map(bool, run_in="thread")
+    async with flow.open() as run:
+        for _ in range(5000):
+            await run.receive()
+        await trio.sleep(0.05)
+        assert run.statistics().stages[0].received <= 5000 + most
+
+
+def test_trio_runs_in_two_threads_share_a_rate(frequent_switches):
+    starts, rate = [], cf.Rate(5, 0.02)
+
+    async def stamp(item):
+        starts.append(time.perf_counter())
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(2) as executor:
+        flow = cf.source(range(50)).map(stamp, workers=4, rate=rate)
+        assert list(map(len, executor.map(trio.run, [flow.collect] * 2))) == [50, 50]
+    assert all(start - began >= n // 5 * 0.02 for n, start in enumerate(sorted(starts)))
 
 
 async def test_an_executor_that_was_shut_down():
