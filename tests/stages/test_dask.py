@@ -76,11 +76,17 @@ async def test_an_executor_that_carries_a_class_by_value_brings_it_back(executor
 
 
 async def test_a_call_that_no_worker_has_started_is_withdrawn(tmp_path):
-    options = {"processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "processes": False,
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with LocalCluster(n_workers=0, **options) as cluster, Client(cluster) as client:
-        with trio.move_on_after(0.1):
-            fn = partial(remote.logged, tmp_path)
-            await cf.source([1]).for_each(fn, run_in=client.get_executor())
+        fn = partial(remote.logged, tmp_path)
+        async with cf.source([1]).map(fn, run_in=client.get_executor()).open():
+            while not cluster.scheduler.tasks:
+                await trio.sleep(0.005)
         cluster.scale(1)
         assert client.submit(abs, -1).result() == 1
     assert remote.notes(tmp_path) == []

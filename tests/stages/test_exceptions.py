@@ -65,6 +65,7 @@ async def test_retry_knows_an_http_error_from_a_process(tmp_path):
 
 
 def test_an_error_of_urllib():
-    with urllib.error.HTTPError("url", 503, "busy", {"Retry-After": "1"}, io.BytesIO()) as error:
+    body = io.BufferedReader(io.BytesIO())  # like a response, it can't be pickled
+    with urllib.error.HTTPError("url", 503, "busy", {"Retry-After": "1"}, body) as error:
         copy = crossed(error)
     assert (type(copy), copy.code, copy.headers) == (type(error), 503, error.headers)

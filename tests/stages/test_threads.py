@@ -97,11 +97,17 @@ async def test_cancellation_waits_for_the_running_call_and_starts_no_other(run_i
 
 
 async def test_a_call_queued_in_a_busy_executor_is_withdrawn():
-    release, calls = threading.Event(), []
-    with ThreadPoolExecutor(1) as executor:
-        blocker = executor.submit(release.wait, 10)
-        with trio.move_on_after(0.02):
-            await cf.source([1]).for_each(calls.append, run_in=executor)
+    class Noting(ThreadPoolExecutor):
+        def submit(self, *args):
+            futures.append(super().submit(*args))
+            return futures[-1]
+
+    release, futures, calls = threading.Event(), [], []
+    with Noting(1) as executor:
+        blocker = executor.submit(release.wait, 5)
+        async with cf.source([1]).map(calls.append, run_in=executor).open():
+            while len(futures) < 2:
+                await trio.sleep(0.001)
         assert not blocker.done()
         release.set()
     assert calls == []
