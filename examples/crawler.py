@@ -5,6 +5,7 @@ The first Ctrl-C finishes the pages in progress and reports; the second stops at
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
 import threading
@@ -37,14 +38,16 @@ class LinkFinder(HTMLParser):
         link = dict(attrs).get("href")
         if tag == "a" and link:
             self.links.append(link)
-        elif tag == "base" and self.base is None:
-            self.base = link
+        elif tag == "base" and self.base is None and "href" in dict(attrs):
+            self.base = link or ""
 
 
 def resolve(page: httpx.URL, links: list[str]) -> Iterator[httpx.URL]:
     for link in links:
         with contextlib.suppress(httpx.InvalidURL, ValueError):
-            yield page.join(link.strip()).copy_with(fragment=None)
+            url = page.join(re.sub(r"[\t\r\n]", "", link).strip())
+            if url.scheme in ("http", "https") and url.host:
+                yield url.copy_with(fragment=None)
 
 
 async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[httpx.URL]:
@@ -57,7 +60,7 @@ async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[htt
         if response.has_redirect_location:
             return resolve(url, [response.headers["location"]])
         finder, characters = LinkFinder(), 0
-        if "html" in response.headers.get("content-type", "").lower():
+        if "html" in response.headers.get("content-type", "").partition(";")[0].lower():
             async for text in response.aiter_text():
                 finder.feed(text)
                 if (characters := characters + len(text)) > MOST_CHARACTERS:
@@ -68,7 +71,7 @@ async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[htt
 async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
     async def visit(url: httpx.URL, add: Callable[[httpx.URL], None]) -> httpx.URL:
         for target in await fetch_links(client, url):
-            if target.netloc == start.netloc and target.scheme in ("http", "https"):
+            if target.netloc == start.netloc:
                 add(target)
         return url
 

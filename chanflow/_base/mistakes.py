@@ -2,9 +2,20 @@
 
 from types import AsyncGeneratorType, GeneratorType
 
+_MARK = "_chanflow_program_error"
+
 
 class ProgramError(Exception):
     """The program's fault and not an item's, so no retry or error handler applies."""
+
+
+def mark_as_program_error(error: Exception) -> None:
+    """For someone else's exception, which must keep its class."""
+    vars(error)[_MARK] = True
+
+
+def is_program_error(error: BaseException) -> bool:
+    return isinstance(error, ProgramError) or _MARK in vars(error)
 
 
 class SyncFunctionError(ProgramError, TypeError):

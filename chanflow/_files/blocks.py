@@ -41,6 +41,8 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 def _standard_input() -> Any:
     stdin: Any = sys.stdin
+    if not hasattr(stdin, "buffer"):
+        raise OSError("sys.stdin has no bytes to read; for a StringIO, use source(sys.stdin)")
     try:  # it refuses this once it has decoded text, of which it may hold more
         if isinstance(stdin, io.TextIOWrapper):
             stdin.reconfigure(encoding=stdin.encoding, errors=stdin.errors)

@@ -4,12 +4,12 @@
 Here, all that follows a stream must be another, or padding that the format allows.
 """
 
-import importlib
 import os
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
@@ -31,20 +31,22 @@ class _Gzip:
 
 
 class Format(NamedTuple):
+    """Python may have been built without a module, so each is imported only when needed."""
+
     new_stream: Callable[[], Any]
-    padding: bytes = b""
+    padding: Literal["none", "at the end", "anywhere"] = "none"  # NULs, after a stream
 
 
-def _maker(module: str, name: str) -> Callable[[], Any]:
-    """Python may have been built without that module, so it is imported only when needed."""
-    return lambda: getattr(importlib.import_module(module), name)()
+def _xz() -> Any:
+    lzma = import_module("lzma")
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ)  # left to guess, it takes NULs for a stream
 
 
 _FORMATS = {
-    ".gz": Format(_Gzip, b"\0"),
-    ".bz2": Format(_maker("bz2", "BZ2Decompressor")),
-    ".xz": Format(_maker("lzma", "LZMADecompressor"), b"\0"),
-    ".zst": Format(_maker(_ZSTD, "ZstdDecompressor")),
+    ".gz": Format(_Gzip, "at the end"),
+    ".bz2": Format(lambda: import_module("bz2").BZ2Decompressor()),
+    ".xz": Format(_xz, "anywhere"),
+    ".zst": Format(lambda: import_module(_ZSTD).ZstdDecompressor()),
 }
 
 
@@ -57,6 +59,7 @@ class Decompressor:
         self._kind = kind
         self._stream = kind.new_stream()
         self._input = b""
+        self._is_padded = False
 
     @property
     def needs_input(self) -> bool:
@@ -69,7 +72,7 @@ class Decompressor:
         """Return up to ``most`` bytes, which may be none."""
         data, self._input = self._input, b""
         if self._stream.eof:
-            if not (data := data.lstrip(self._kind.padding)):
+            if not (data := self._without_padding(data)):
                 return b""
             self._stream = self._kind.new_stream()
         try:
@@ -80,6 +83,13 @@ class Decompressor:
             self._input = self._stream.unused_data
         return block
 
+    def _without_padding(self, data: bytes) -> bytes:
+        rest = data if self._kind.padding == "none" else data.lstrip(b"\0")
+        self._is_padded |= len(rest) < len(data)
+        if rest and self._is_padded and self._kind.padding == "at the end":
+            raise OSError("it has NULs where a compressed stream should start")
+        return rest
+
     def check_whole(self) -> None:
         if not self._stream.eof:
-            raise EOFError("the compressed data is cut short")
+            raise EOFError("the compressed data is cut short, or rubbish follows it")

@@ -15,14 +15,16 @@ class LineSplitter:
         self.lines_seen = 0
         self._name = name
         self._max_line = max_line
-        decoder = codecs.getincrementaldecoder(encoding)(errors)
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._decoder = codecs.getincrementaldecoder(encoding)(errors)
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        self._after_cr = False
         self._unfinished: list[str] = []
         self._unfinished_length = 0
 
     def feed(self, block: bytes, is_last: bool) -> str:
         """Return the lines that ``block`` completes, each with a line feed at its end."""
         text, error = self._decode(block, is_last)
+        text = self._translate(text)
         if not (self.lines_seen or self._unfinished_length):
             text = text.lstrip("\0")  # the hole in a file that was cut while it was being written
         if is_last and error is None and (text or self._unfinished_length):
@@ -53,6 +55,13 @@ class LineSplitter:
             self._decoder.setstate(state)
             good = max(0, len(block) - (len(error.object) - error.start))
             return self._decoder.decode(block[:good]), error
+
+    def _translate(self, text: str) -> str:
+        """A CR ends its line at once: on a pipe, the LF that may follow could be long in coming."""
+        rest = text.removeprefix("\n") if self._after_cr else text
+        if text:
+            self._after_cr = text.endswith("\r")
+        return self._newlines.decode(rest, final=True)
 
     def _cut_at_long_line(self, whole: str) -> tuple[str, Exception] | None:
         lengths = [*map(len, whole.split("\n")[:-1]), self._unfinished_length]

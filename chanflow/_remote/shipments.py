@@ -22,35 +22,33 @@ class Reply(NamedTuple):
 
 
 class Shipment:
-    """The executor itself pickles the function and the items, as it would for ``submit``."""
+    """The executor itself carries the function and the items, as it would for ``submit``."""
 
-    def __init__(self, fn: Callable[[Any], Any], items: list[Any], ticket: bytes) -> None:
-        self._fn = fn
+    def __init__(self, items: list[Any], ticket: bytes) -> None:
         self._items = items
         self._ticket = ticket  # it also keeps Dask from merging equal shipments
 
-    def run(self) -> Reply:
+    def run(self, fn: Callable[[Any], Any]) -> Reply:
+        def call(item: Any) -> Any:
+            if self._ticket in _withdrawn:
+                raise CancelledError
+            return fn(item)
+
         outcomes: list[Packed] = []
         began = perf_counter()
         _running.add(self._ticket)
         try:
-            make_calls(self._call, self._items, pack_whole, outcomes.append)
+            make_calls(call, self._items, pack_whole, outcomes.append)
         except BaseException as error:
             outcomes.append(PackedError.of(error, dumps_on_executor))
         finally:
             _running.discard(self._ticket)
         return Reply(outcomes, perf_counter() - began)
 
-    def _call(self, item: Any) -> Any:
-        if self._ticket in _withdrawn:
-            raise CancelledError
-        return self._fn(item)
 
-
-def run_chunk(chunk: Any) -> Reply | None:
-    """What an executor is asked to call, on a `Shipment` or on the chunk itself."""
-    reply: Reply | None = chunk.run()
-    return reply
+def run_chunk(chunk: Any, fn: Callable[[Any], Any]) -> Reply | None:
+    """What an executor is asked to call. A chunk that it didn't pickle keeps its own results."""
+    return chunk.run(fn) if isinstance(chunk, Shipment) else chunk.run()
 
 
 def withdraw(ticket: bytes) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import trio
 
-from .._base.mistakes import ProgramError
+from .._base.mistakes import is_program_error
 from .._chain.errors import is_abort
 
 
@@ -43,7 +43,7 @@ def _is_async(fn: object) -> bool:
 
 def is_items_own(error: BaseException) -> bool:
     """Whether ``error`` is just one item's problem, which ``retry`` and ``on_error`` may take."""
-    return isinstance(error, Exception) and not (isinstance(error, ProgramError) or is_abort(error))
+    return isinstance(error, Exception) and not (is_program_error(error) or is_abort(error))
 
 
 def not_an_ending(error: BaseException) -> BaseException:

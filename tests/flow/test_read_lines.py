@@ -76,6 +76,7 @@ async def test_numbers_start_again_in_each_file(tmp_path):
         ("plain.gz", b"a\nb\n", OSError, []),
         ("corrupt.gz", gzip.compress(b"a")[:10] + b"\xff" * 20, OSError, []),
         ("latin", b"\xef\xbb\xbfa\nb\ncaf\xe9 \nd\n", UnicodeDecodeError, ["a", "b"]),
+        ("mac", b"a\rb\r\xff", UnicodeDecodeError, ["a", "b"]),
         ("half", b"a\n\xc3", UnicodeDecodeError, ["a"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -93,9 +94,9 @@ async def test_errors_name_the_file_and_follow_the_good_lines(name, data, kind, 
 async def test_every_stream_of_a_file_is_read(suffix, compress, tmp_path):
     noise = random.Random(0).randbytes(300_000).hex("\n", 20)
     parts = ["a\nb", "", "c\n" * 300_000, noise, *"x\n" * 50]
-    padding = bytes(4 * (suffix in (".gz", ".xz")))
+    between, after = bytes(4 * (suffix == ".xz")), bytes(4 * (suffix in (".gz", ".xz")))
     path = tmp_path / f"file{suffix}"
-    path.write_bytes(b"".join(compress(part.encode()) + padding for part in parts))
+    path.write_bytes(between.join(compress(part.encode()) for part in parts) + after)
     assert await cf.read_lines(path).collect() == "".join(parts).splitlines()
 
 
@@ -107,6 +108,15 @@ async def test_a_later_stream_that_is_damaged_or_cut_is_an_error(suffix, compres
         lines, error = await until_error(cf.read_lines(path))
         assert lines[:10] == ["line"] * 10
         assert isinstance(error, OSError | EOFError) and path.name in str(error)
+
+
+@each_format
+async def test_nuls_are_not_a_stream(suffix, compress, tmp_path):
+    stream, path = compress(b"line\n"), tmp_path / f"file{suffix}"
+    for data in [bytes(4096), *[stream + bytes(100_000) + stream] * (suffix != ".xz")]:
+        path.write_bytes(data)
+        with pytest.raises(OSError, match=path.name):
+            await cf.read_lines(path).collect()
 
 
 async def test_the_hole_that_copytruncate_leaves_is_skipped(tmp_path):
@@ -173,8 +183,10 @@ async def test_a_slow_line_is_passed_on_at_once_and_waiting_can_be_cancelled(std
     async with cf.read_lines("-").open() as run:
         stdin_writer.write(b"first\nsec")
         assert await run.receive() == "first"
-        stdin_writer.write(b"ond\n")
+        stdin_writer.write(b"ond\r")
         assert await run.receive() == "second"
+        stdin_writer.write(b"\nthird\n")
+        assert await run.receive() == "third"
     assert not sys.stdin.closed and run.statistics().progress is None
 
 
@@ -205,6 +217,8 @@ async def test_standard_input_is_refused_once_it_holds_decoded_text(stdin_writer
 async def test_a_stand_in_for_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a\nb")))
     assert await cf.read_lines("-").collect() == ["a", "b"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("a"))
+    assert "use source(" in str((await until_error(cf.read_lines("-")))[1])
 
 
 @posix_only

@@ -4,7 +4,7 @@ import pickle
 import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 
 import pytest
@@ -195,10 +195,13 @@ def test_trio_runs_in_two_threads_share_a_rate(frequent_switches):
     assert all(start - began >= n // 5 * 0.02 for n, start in enumerate(sorted(starts)))
 
 
-async def test_an_executor_that_was_shut_down():
+async def test_an_executor_that_is_broken_or_shut_down_fails_the_run_despite_on_error():
     with ThreadPoolExecutor(1) as executor:
-        flow = cf.source([1]).map(abs, run_in=executor)
+        flow = cf.source([1]).map(abs, run_in=executor, on_error=id)
     assert "after shutdown" in str((await until_error(flow))[1])
+    with ThreadPoolExecutor(1, initializer=lambda: 1 / 0) as executor:
+        flow = cf.source([1]).map(abs, run_in=executor, on_error=id)
+        assert isinstance((await until_error(flow))[1], BrokenExecutor)
 
 
 async def test_options_combine(run_in):
@@ -230,11 +233,11 @@ async def test_a_thread_source_runs_and_closes_in_one_other_thread():
 
 async def test_a_chunk_that_an_executor_loses_fails_only_the_item_to_blame():
     class Fragile(ThreadPoolExecutor):
-        def submit(self, fn, chunk):
+        def submit(self, run, chunk, fn):
             shipment = pickle.dumps(chunk)
             if b"poison" in shipment:
                 return super().submit(failing_on(1), 1)
-            return super().submit(fn, pickle.loads(shipment))
+            return super().submit(run, pickle.loads(shipment), fn)
 
     failures = []
     with Fragile(2) as executor:

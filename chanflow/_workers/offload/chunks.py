@@ -30,7 +30,7 @@ class LostResult:
 
 class Chunk:
     def __init__(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> None:
-        self._fn = fn
+        self.fn = fn
         self.unstarted = deque(items)
         self.shared = False
         self.ticket: bytes | None = None  # once an executor has pickled it
@@ -42,7 +42,7 @@ class Chunk:
 
     def run(self) -> None:
         self.shared = True
-        fn, take, results = self._fn, self.unstarted.popleft, self.results
+        fn, take, results = self.fn, self.unstarted.popleft, self.results
         began = perf_counter()
         deadline, plain = began + SHARED_SECONDS, None
         try:
@@ -72,7 +72,7 @@ class Chunk:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.ticket = self.ticket or os.urandom(16)
-        return Shipment, (self._fn, list(self.unstarted), self.ticket)
+        return Shipment, (list(self.unstarted), self.ticket)
 
     def accept(self, outcomes: list[Packed], seconds: float) -> None:
         """Take in what came of it in another process. Only the last outcome may be an error."""

@@ -1,13 +1,14 @@
 """Running a chunk on an executor that the user brings."""
 
 import time
-from concurrent.futures import Executor
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import suppress
 from typing import Any
 
 import trio
 
 from ..._base.cancelling import is_cancelled
+from ..._base.mistakes import mark_as_program_error
 from ..._base.threads import in_thread
 from ..._remote.packing import pickled_size
 from ..._remote.shipments import run_chunk, withdraw
@@ -23,9 +24,9 @@ class OnExecutor(Offload):
 
     async def run(self, chunk: Chunk) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        items = list(chunk.unstarted)
+        items, future = list(chunk.unstarted), None
         try:
-            future = self._executor.submit(run_chunk, chunk)
+            future = self._executor.submit(run_chunk, chunk, chunk.fn)
             await wait_for_thread(
                 future.add_done_callback, lambda: (chunk.take_back(), future.cancel())
             )
@@ -36,9 +37,13 @@ class OnExecutor(Offload):
                 chunk.accept(*reply)
                 chunk.item_bytes = pickled_size(items[-1])
         except Exception as error:
-            # The executor lost the whole chunk. Which item is to blame shows only when it
-            # is sent alone, so a larger chunk reports no outcome and is sent again.
-            if len(items) == 1:
+            is_shut_down = future is None and type(error) is RuntimeError
+            if is_shut_down or isinstance(error, BrokenExecutor):  # no later item could succeed
+                mark_as_program_error(error)
+                chunk.error = error
+            # It lost the whole chunk. Which item is to blame shows only when it is sent
+            # alone, so a larger chunk reports no outcome and is sent again.
+            elif len(items) == 1:
                 chunk.error = error
 
     async def _wait_for_dask(self, chunk: Chunk) -> None:
