@@ -6,9 +6,9 @@ import sys
 from collections import Counter
 
 LOG_LINE = re.compile(
-    r"[\s\ufeff\0]*+(?:[^\s,]++\s(?=[^-\s]\S*+\s-\s[^\[]))?"
-    r"(\S++)\s[^\[]*+\[[^]]*+\]\s++"
-    r'"((?:[^"\\]++|\\.)*+)"\s++([0-9]{3})\s++([0-9]{1,19}|-)(?!\S)'
+    r"[ \t\ufeff\0]*+(?:[^ ,]++ (?=[^-\s]\S*+ - [^\[]))?(\S++)[^\[]++\[[^]]*+\]\s++"
+    r'" *+(?:[^ "\\]++|\\.)*+ *+((?:[^ ?"\\]++|\\.)*+)(?:[^"\\]++|\\.)*+"'
+    r"\s++([0-9]{3})\s++([0-9]{1,19}|-)(?!\S)"
 )
 
 
@@ -18,9 +18,8 @@ def report(path):
     with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
         for line in file:
             if match := LOG_LINE.match(line):
-                client, request, status, size = match.groups()
-                words = request.split(maxsplit=2)
-                page = words[1].partition("?")[0] if len(words) > 1 else "-"
+                client, page, status, size = match.groups()
+                page = page or "-"
                 clients.add(client)
                 statuses[status] = statuses.get(status, 0) + 1
                 paths[page] = paths.get(page, 0) + 1

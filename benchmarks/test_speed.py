@@ -2,10 +2,11 @@ import time
 
 import pytest
 
-from benchmarks import chains, flows, offloading, selecting, services
+from benchmarks import chains, commands, flows, offloading, selecting, services
 from benchmarks.jobs import CLOCK
 
-JOBS = [*chains.JOBS, *selecting.JOBS, *flows.JOBS, *offloading.JOBS, *services.JOBS]
+MODULES = [chains, selecting, flows, offloading, commands, services]
+JOBS = [job for module in MODULES for job in module.JOBS]
 SECONDS_PER_CASE = 0.6
 
 
