@@ -38,6 +38,7 @@ def raise_as_is(error: BaseException) -> NoReturn:
         raise error
     finally:
         set_context(error, context)
+        del error  # its traceback holds this frame
 
 
 def raise_first(errors: Sequence[BaseException]) -> NoReturn:

@@ -5,6 +5,7 @@ journal are sent as they come, and then an `Answer`. The first answer is unasked
 """
 
 import io
+import os
 import socket
 import sys
 import traceback
@@ -22,7 +23,7 @@ from .errors import PackedError
 from .journal import Journal
 from .packing import Packed, pack, unpack
 from .pipe import Pipe
-from .session import begin_session
+from .session import begin_session, end_fork
 
 Verb: TypeAlias = Literal["enter", "load", "run", "leave"]
 
@@ -60,6 +61,9 @@ class _Worker:
         self._journal = journal
         self._fn: Callable[[Any], Any] = NOTHING
         self._manager: AbstractContextManager[Any] | None = None
+        self._is_a_fork = False
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
         # What a call has printed must not be lost when a later one is killed.
         self._stdout = sys.stdout if isinstance(sys.stdout, io.TextIOWrapper) else None
         if self._stdout is not None:
@@ -120,6 +124,8 @@ class _Worker:
         try:
             return fn(argument)
         finally:
+            if self._is_a_fork:
+                end_fork(sys.exception())
             if self._stdout is not None and not self._stdout.closed:
                 self._stdout.flush()
 

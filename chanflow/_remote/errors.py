@@ -1,18 +1,25 @@
 """Carrying an exception to another process with its class.
 
 pickle rebuilds one as ``cls(*args)``, which fails, or garbles the message, for most classes
-that have an ``__init__`` of their own. Those are rebuilt here without calling it.
+that have an ``__init__`` of their own, and loses slots. Here it is rebuilt without that call.
 """
 
 import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from .._base.raising import add_note, describe
 
 Dumps = Callable[[object], bytes]
+
+_SLOTS_LEFT_OUT = {
+    (AttributeError, "obj"),  # which may be anything at all
+    (BaseExceptionGroup, "exceptions"),
+    (BaseExceptionGroup, "message"),
+}
 
 
 class RemoteTraceback(Exception):
@@ -25,7 +32,7 @@ class PackedError(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException, dumps: Dumps = pickle.dumps) -> "PackedError":
-        return cls(dumps(_portable(error, dumps)), "".join(traceback.format_exception(error)))
+        return cls(dumps(_portable(error, dumps)), _trace_of(error))
 
     def unpack(self) -> BaseException:
         error: BaseException
@@ -35,6 +42,13 @@ class PackedError(NamedTuple):
             error = pickle.UnpicklingError(f"an exception can't be unpickled: {cause}")
         object.__setattr__(error, "__cause__", RemoteTraceback("\n" + self.trace))
         return error
+
+
+def _trace_of(error: BaseException) -> str:
+    try:
+        return "".join(traceback.format_exception(error))
+    except Exception:
+        return "".join(traceback.format_tb(error.__traceback__))
 
 
 class _Recipe:
@@ -48,38 +62,44 @@ class _Recipe:
 
 
 def _portable(error: BaseException, dumps: Dumps) -> object:
-    """Return ``error`` if it survives pickling, or else as much of it as does."""
+    """Return something that unpickles as ``error``, or else as much of it as can be."""
     kind: Any = type(error)
     builtin = _builtin_base(kind)
-    if not isinstance(error, BaseExceptionGroup):
-        with suppress(Exception):
-            copy = pickle.loads(dumps(error))
-            knows_how = kind.__reduce__ is not builtin.__reduce__
-            if type(copy) is kind and (knows_how or str(copy) == str(error)):
-                return error
+    if kind.__reduce__ is not builtin.__reduce__ and _survives(error, dumps):
+        return error
     notes = []
 
-    def kept(name: str, value: Any) -> object:
+    def kept(name: str, value: object) -> object:
         if _survives(value, dumps):
             return value
         notes.append(f"{name} couldn't be pickled, so its repr stands for it")
         return describe(value)
 
-    _, given, *state = builtin.__reduce__(error)
+    args: tuple[object, ...]
     if isinstance(error, BaseExceptionGroup):
         args = (error.message, [_portable(each, dumps) for each in error.exceptions])
     else:
-        args = tuple(kept("an argument", each) for each in given)  # type: ignore[assignment]
-    own: Any = object.__getstate__(error)
-    slots = own[1] if isinstance(own, tuple) else {}
-    fields = {name: kept(name, value) for name, value in dict(*state, **slots).items()}
-    for cls in kind.__mro__:
-        recipe = _Recipe(cls, args, fields, notes)
-        if issubclass(cls, BaseException) and _survives(recipe, dumps):
-            return recipe
-        if cls is kind:
-            notes.append(f"it was a {kind.__qualname__}, a class that couldn't be pickled")
-    raise AssertionError("BaseException takes any arguments")
+        args = tuple(kept("an argument", each) for each in builtin.__reduce__(error)[1])
+    fields = {name: kept(name, value) for name, value in _fields_of(error).items()}
+    for candidate in (_Recipe(kind, args, fields, notes), error):
+        if _survives(candidate, dumps):
+            return candidate
+    notes.append(f"it was a {kind.__qualname__}, a class that couldn't be pickled")
+    bases = (base for base in kind.__mro__ if issubclass(base, BaseException))
+    recipes = (_Recipe(base, args, fields, notes) for base in bases)
+    return next(recipe for recipe in recipes if _survives(recipe, dumps))
+
+
+def _fields_of(error: BaseException) -> dict[str, object]:
+    fields = dict(vars(error))
+    for cls in type(error).__mro__:
+        for name, slot in vars(cls).items():
+            if type(slot) is MemberDescriptorType and (cls, name) not in _SLOTS_LEFT_OUT:
+                with suppress(AttributeError):
+                    value = slot.__get__(error)
+                    if value is not None or cls.__module__ != "builtins":  # there, it means unset
+                        fields[name] = value
+    return fields
 
 
 def _rebuild(cls: Any, args: tuple[Any, ...], fields: dict[str, Any], notes: list[str]) -> Any:

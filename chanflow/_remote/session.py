@@ -1,13 +1,15 @@
-"""A worker process and all that it starts, as one group that only the parent signals."""
+"""A worker process and all that it starts, as one session that only the parent signals."""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import NoReturn
 
 SignalHandler = Callable[[int, FrameType | None], None]
 
@@ -39,8 +41,19 @@ else:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def signal_session(leader: int, *, kill: bool) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # macOS's word for only zombies
-            os.killpg(leader, signal.SIGKILL if kill else signal.SIGINT)
+        for group in (*_groups_in_session(leader) - {leader}, leader):
+            with suppress(ProcessLookupError, PermissionError):  # macOS's word for only zombies
+                os.killpg(group, signal.SIGKILL if kill else signal.SIGINT)
+
+    def _groups_in_session(leader: int) -> set[int]:
+        """Some commands, such as ``timeout``, make a group of their own. Only /proc shows them."""
+        groups = set()
+        with suppress(OSError):
+            for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+                with suppress(OSError):
+                    if os.getsid(pid) == leader:
+                        groups.add(os.getpgid(pid))
+        return groups
 
     def begin_session(on_signal: SignalHandler) -> None:
         """Leave the parent's group. A service manager signals every process all the same."""
@@ -63,6 +76,19 @@ else:
             fcntl.fcntl(parent, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(parent, fcntl.F_SETFL, os.O_ASYNC)
         threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def end_fork(error: BaseException | None) -> NoReturn:
+    """A fork that comes back from the user's call ends as a script would, and answers nothing."""
+    code = error.code if isinstance(error, SystemExit) else error
+    try:
+        if isinstance(code, BaseException):
+            traceback.print_exception(code)
+        elif not isinstance(code, int | None):
+            print(code, file=sys.stderr)
+        sys.stdout.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def _parent() -> multiprocessing.process.BaseProcess:

@@ -101,6 +101,7 @@ class Caller:
         # Returns an awaitable, or, for a bare sync function, the result.
         self.call: Callable[[Any], Any] = fn if plain else self.attempts
 
+    @trio.lowlevel.disable_ki_protection
     async def attempts(self, item: Any, error: BaseException | None = None) -> Any:
         """Call until it succeeds or retries run out. ``error`` is a first attempt's."""
         options, timeout = self._options, self.timeout
@@ -108,7 +109,11 @@ class Caller:
         while True:
             if error is not None and type(error) is not Unfinished:
                 failures += 1
-                await self._back_off(error, failures)
+                if not await self._back_off(error, failures):
+                    try:
+                        raise_as_is(not_an_ending(error))
+                    finally:
+                        del error  # or its traceback makes a cycle, which keeps the item alive
             try:
                 if type(error) is Unfinished:
                     return await error.awaitable
@@ -117,6 +122,7 @@ class Caller:
                     await self.offload.prepare(self.fn)
                 if options.rate is not None:
                     await self._obey(options.rate, item)
+                error = None
                 if options.timeout is None:
                     result = self._begin(item)
                     awaitable = type(result) is CoroutineType or is_awaitable(result)
@@ -126,10 +132,9 @@ class Caller:
                     if type(result) is not CoroutineType and not is_awaitable(result):
                         raise SyncFunctionError(self._pool.name)
                     return await result
-                too_slow = trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
+                error = trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
                 if self.offload is not None:
-                    await self.offload.give_up(too_slow)
-                raise too_slow
+                    await self.offload.give_up(error)
             except _Carried as carried:
                 error = carried.error
             except Exception as caught:
@@ -149,18 +154,20 @@ class Caller:
         if type(chunk.error) is Unfinished:
             return await chunk.error.awaitable
         if chunk.error is not None:
-            raise _Carried(chunk.error)
+            raise _Carried(chunk.take_error())
         return chunk.results[0]
 
-    async def _back_off(self, error: BaseException, failures: int) -> None:
+    async def _back_off(self, error: BaseException, failures: int) -> bool:
+        """Wait for the next attempt, or say that there is none."""
         retry = self._options.retry
         delay = retry._delay(error, failures) if retry and is_items_own(error) else None
         if delay is None:
             if failures > 1:
                 add_note(error, f"after {failures} attempts")
-            raise_as_is(not_an_ending(error))
+            return False
         with self._pool.resting(self._seat):
             await trio.sleep(delay)
+        return True
 
     async def _obey(self, rate: Rate, item: Any) -> None:
         now = self._pool.now
@@ -175,5 +182,5 @@ class Caller:
 class _Carried(Exception):
     """Takes any exception out of a coroutine, even a StopIteration."""
 
-    def __init__(self, error: BaseException) -> None:
+    def __init__(self, error: BaseException | None) -> None:
         self.error = error

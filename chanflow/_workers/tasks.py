@@ -14,7 +14,7 @@ from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
 from .._base.supervisor import Supervisor
 from .calls import Caller, CallOptions
-from .offload.base import Offload, SetUpFailed
+from .offload.base import Offload, WorkerFailed
 from .pool import RETIRE, Pool, Seat
 from .resources import Resources, make_on_loop
 
@@ -136,7 +136,7 @@ class TaskPool(Pool):
                 self._stop_clock(seat)
                 if turn.spend():
                     await turn.pause()
-        except SetUpFailed as failed:
+        except WorkerFailed as failed:
             raise_as_is(failed.error)
         finally:
             caller.timeout.stand_down()

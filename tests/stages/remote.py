@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -122,7 +123,14 @@ def make_payload(folder, item):
 
 
 def run_command(folder, item):
+    note(folder, subprocess.Popen(["sleep", str(item)], process_group=0).pid)
     os.system(f"echo $$ >> {folder}/log; exec sleep {item}")
+
+
+def fork_and_come_back(ending):
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return sys.exit(3) if ending == "exit" else misbehave(ending)
 
 
 def fork_and_die(item):
@@ -191,8 +199,10 @@ def insert(rows, item):
 def broken_resource(when):
     if when == "enter":
         raise OSError("no way in")
-    yield []
-    raise OSError("no way out")
+    try:
+        yield []
+    finally:
+        raise OSError("no way out")
 
 
 def raise_it(make_error):

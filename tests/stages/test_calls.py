@@ -1,6 +1,8 @@
 """timeout, retry, rate, key and resource."""
 
+import gc
 import itertools
+import weakref
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 
@@ -198,3 +200,42 @@ async def test_keyed_generators_survive_a_shrinking_pool(autojump_clock):
     flow = cf.source(items, capacity=1).flat_map(repeat, key=int, workers=cf.Auto(1, 3, Swing()))
     with trio.fail_after(1000):
         assert await flow.collect() == [item for item in items for _ in range(5)]
+
+
+def refuse(item):
+    raise ValueError
+
+
+async def refuse_later(item):
+    await trio.lowlevel.checkpoint()
+    raise ValueError
+
+
+@pytest.mark.parametrize("retry", [None, cf.Retry(2, backoff=0)], ids=["once", "retried"])
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [
+        (refuse, {}),
+        (refuse_later, {}),
+        (refuse_later, {"workers": 2}),
+        (refuse_later, {"timeout": 9}),
+        (refuse, {"run_in": "thread"}),
+        (refuse, {"run_in": "thread", "rate": cf.Rate(10**6)}),
+        (int, {"run_in": "process"}),
+        (int, {"run_in": "process", "timeout": 9}),
+    ],
+)
+async def test_failed_items_need_no_garbage_collection(fn, options, retry):
+    alive = weakref.WeakSet()
+
+    def items():
+        for number in range(500):
+            alive.add(item := frozenset([number]))
+            yield item
+
+    gc.disable()
+    try:
+        await cf.source(items()).map(fn, on_error=id, retry=retry, **options).collect()
+        assert len(alive) <= 200
+    finally:
+        gc.enable()

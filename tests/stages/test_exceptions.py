@@ -31,16 +31,37 @@ class Refused(ConnectionError):
         self.code = code
 
 
+class Slots(Exception):
+    __slots__ = ("code",)
+
+
+class Delegates(Exception):
+    def __getattr__(self, name):
+        return {"code": 7}[name]
+
+
+def with_code(error):
+    error.code = 7
+    return error
+
+
 def crossed(error):
     return pickle.loads(pickle.dumps(PackedError.of(error))).unpack()
 
 
-@pytest.mark.parametrize("error", [remote.Frozen(7), Slotted(code=7), Formats(7), Refused(code=7)])
-def test_the_class_the_message_and_the_attributes_are_kept(error):
-    copy = crossed(error)
-    assert (type(copy), str(copy), copy.code) == (type(error), str(error), 7)
-    (member,) = crossed(ExceptionGroup("group", [error])).exceptions
-    assert (type(member), str(member)) == (type(error), str(error))
+def test_the_class_the_message_and_the_attributes_are_kept():
+    with_init = [remote.Frozen(7), Slotted(code=7), Formats(7), Refused(code=7)]
+    for error in (*with_init, with_code(Slots()), Delegates()):
+        copy = crossed(error)
+        assert (type(copy), str(copy), copy.code) == (type(error), str(error), 7)
+        (member,) = crossed(ExceptionGroup("group", [error])).exceptions
+        assert (type(member), str(member)) == (type(error), str(error))
+
+
+def test_the_fields_of_built_in_exceptions_are_kept():
+    assert crossed(NameError("no", name="x")).name == "x"
+    assert crossed(OSError(2, "gone", "a", None, "b")).filename2 == "b"
+    assert crossed(SystemExit(3)).code == 3
 
 
 def test_what_cannot_be_pickled_is_replaced_and_noted():

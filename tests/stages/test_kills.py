@@ -31,13 +31,20 @@ def make_items(rng, largest, hangs):
     return [(n, rng.choice([largest, rng.choice(sizes)]), waits[n]) for n in range(count)]
 
 
-async def harass(rng, kills):
+async def harass(rng, kills, folder):
+    early_kills = 0  # three in a row, before a first call, would fail the run
     while True:
         await trio.sleep(rng.expovariate(30))
         number = rng.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
         if children := multiprocessing.active_children():
+            pid = rng.choice(children).pid
+            if number == signal.SIGKILL and f"\n{pid} " not in "\n".join(
+                ["", *remote.notes(folder)]
+            ):
+                early_kills += 1
+                number = number if early_kills <= 2 else signal.SIGTERM
             with suppress(ProcessLookupError):
-                os.kill(rng.choice(children).pid, number)
+                os.kill(pid, number)
             if number == signal.SIGKILL:
                 kills.append(number)
                 await trio.sleep(rng.uniform(0, 0.4))
@@ -61,7 +68,7 @@ async def test_it_ends_with_each_item_accounted_for_and_no_process_left(seed, tm
     if ending == "take":
         flow = flow.take(at)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(harass, rng, kills)
+        nursery.start_soon(harass, rng, kills, tmp_path)
         with trio.CancelScope() as scope:
             async with flow.open() as run:
                 async for number, payload in run:

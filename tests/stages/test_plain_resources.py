@@ -95,10 +95,28 @@ async def test_a_slow_set_up_does_not_hold_up_the_end(inserting, tmp_path):
     assert remote.notes(tmp_path) == []
 
 
-async def test_after_a_take_a_call_that_times_out_is_not_committed(inserting, tmp_path):
-    _, error = await until_error(then_take_one(inserting([1, "hang"], timeout=1)))
-    assert type(error) is trio.TooSlowError
-    assert remote.notes(tmp_path) == ["begin", "roll back TooSlowError"]
+async def test_after_a_take_a_call_is_waited_for_only_until_its_timeout(inserting, tmp_path):
+    assert await then_take_one(inserting([1, "hang"], timeout=1)).collect() == [1]
+    assert remote.notes(tmp_path) == ["begin", "commit [1]"]
+
+
+async def test_after_a_take_a_resource_that_could_not_exit_fails_the_run(inserting):
+    _, error = await until_error(then_take_one(inserting([1, "stubborn"], timeout=0.5)))
+    assert type(error) is BrokenProcessPool and "left its resource" in str(error)
+
+
+async def test_an_error_in_exiting_after_a_timeout_fails_the_run():
+    options = {"resource": partial(remote.broken_resource, "exit"), "timeout": 0.2, "on_error": id}
+    _, error = await until_error(
+        cf.source(["hang"]).map(remote.insert, run_in="process", **options)
+    )
+    assert "no way out" in str(error)
+
+
+async def test_a_set_up_that_keeps_dying_fails_the_run():
+    options = {"resource": partial(remote.misbehave, "die"), "on_error": id}
+    _, error = await until_error(cf.source([1]).map(remote.insert, run_in="process", **options))
+    assert "while setting up (exit code -9), 3 times in a row" in str(error)
 
 
 @pytest.mark.parametrize("more", [[], [1]], ids=["the run", "the next item"])

@@ -131,8 +131,24 @@ async def test_the_window_widens_for_small_items():
 async def test_a_timeout_ends_the_command_that_the_call_runs(tmp_path):
     fn = partial(remote.run_command, tmp_path)
     _, error = await until_error(cf.source([1000]).map(fn, run_in="process", timeout=1))
-    (pid,) = remote.notes(tmp_path)
-    assert type(error) is trio.TooSlowError and not remote.is_alive(pid)
+    in_its_own_group, plain = remote.notes(tmp_path)
+    assert type(error) is trio.TooSlowError and not remote.is_alive(plain)
+    assert sys.platform != "linux" or not remote.is_alive(in_its_own_group)
+
+
+async def test_a_fork_never_answers_for_its_parent():
+    flow = cf.source(["exit", "raise", "return"]).map(remote.fork_and_come_back, run_in="process")
+    assert await flow.collect() == [3, 1, 0]
+
+
+async def test_results_that_turn_large_narrow_the_window(tmp_path):
+    items = [(n, 1 if n < 3000 else 4_000_000, 0) for n in range(4000)]
+    fn = partial(remote.make_payload, tmp_path)
+    async with cf.source(items).map(fn, workers=2, run_in="process").open() as run:
+        for _ in range(3001):
+            await run.receive()
+        await trio.sleep(0.5)
+    assert len(remote.notes(tmp_path)) <= 3001 + 16
 
 
 async def test_a_death_is_seen_although_a_fork_holds_the_pipe():

@@ -6,7 +6,6 @@ from typing import Any
 
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
-from ..._base.calling import call_and_await
 from ..._base.kinds import is_async, is_awaitable
 from ..._base.mistakes import SyncFunctionError
 from ..._base.nothing import NOTHING
@@ -176,10 +175,11 @@ class StagePool(TaskPool):
         done, unfinished = await self.trips.make(jobs, caller, self.size)
         self.set_window()
         if unfinished is not None:
-            job, first_error = unfinished
+            job, attempts = unfinished[0], caller.attempts(unfinished[0][1], unfinished[1])
+            del unfinished  # the error's traceback will hold this frame
             done += 1
             try:
-                self._succeed(job, await call_and_await(caller.attempts, job[1], first_error))
+                self._succeed(job, await attempts)
             except Exception as error:
                 self.fail(job, error)
         self.finish(seat, done)

@@ -119,6 +119,9 @@ class Intake:
 
     def take_many(self, most: int) -> list[Job]:
         jobs: list[Job] = []
+        first = self.ready or self.numbered
+        if first and first[0][0] >= self.passed + self.window and not self._is_strict:
+            return jobs  # the window has narrowed since they were numbered
         while len(jobs) < most and (job := self.take()) is not NOTHING:
             jobs.append(job)
             if not self.ready:

@@ -98,7 +98,7 @@ class Trips:
             self._out.pop(trip, None)
         self._collect(trip)
         self._learn(trip.chunk, first, sent, workers)
-        return trip.collected, self._give_back(jobs[trip.collected :], trip.chunk.error)
+        return trip.collected, self._give_back(jobs[trip.collected :], trip.chunk.take_error())
 
     def _give_back(
         self, jobs: list[Job], error: BaseException | None

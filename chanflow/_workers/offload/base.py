@@ -15,7 +15,7 @@ from .chunks import Chunk
 StartHelper = Callable[[Callable[[], Awaitable[None]]], None]
 
 
-class SetUpFailed(BaseException):
+class WorkerFailed(BaseException):
     """Carries an error that belongs to no item past ``retry`` and ``on_error``."""
 
     def __init__(self, error: BaseException) -> None:

@@ -61,6 +61,11 @@ class Chunk:
             self.error = error
         self.seconds = perf_counter() - began
 
+    def take_error(self) -> BaseException | None:
+        """Its traceback holds this chunk, which must not hold it in turn."""
+        error, self.error = self.error, None
+        return error
+
     def take_back(self) -> int:
         """Withdraw the items that have not started, and say how many. Safe while it runs."""
         taken = 0

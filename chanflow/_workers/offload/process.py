@@ -21,10 +21,15 @@ from ..._remote.errors import PackedError
 from ..._remote.journal import JOURNAL_BYTES, Journal
 from ..._remote.packing import Packed, pack, size_of
 from ..resources import Resource
-from .base import Offload, SetUpFailed
+from .base import Offload, WorkerFailed
 from .children import Child
 from .chunks import Chunk
 
+_ABOUT_MAIN = (
+    "it imports your main module, which must be a file that keeps its work under "
+    '`if __name__ == "__main__":`'
+)
+_MOST_STARTS = 3
 _INTERRUPT_SECONDS = 1  # for an interrupted call to unwind
 _EXIT_SECONDS = 5  # for a child to flush its files, or to leave its resource when cancelled
 
@@ -56,35 +61,37 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
             death = await self._bury("between calls, with its resource open")
             if is_a_loss:
                 raise death
-        if self._journal is None:
-            memory = multiprocessing.get_context("spawn").RawArray("B", JOURNAL_BYTES)
-            self._journal = Journal(memory)
-        child = Child(self._journal)
+        for _ in range(_MOST_STARTS):  # no item is to blame for a death before it has been sent
+            child = await self._launch()
+            if await child.answer() is None:
+                death = await self._bury("while starting")
+                if child.exit_code is not None and child.exit_code >= 0:
+                    raise WorkerFailed(BrokenProcessPool(f"{death}; {_ABOUT_MAIN}"))
+            elif await self._set_up(child, fn):
+                return
+            else:
+                death = await self._bury("while setting up")
+        raise WorkerFailed(BrokenProcessPool(f"{death}, {_MOST_STARTS} times in a row"))
+
+    async def _launch(self) -> Child:
         try:
+            if self._journal is None:
+                memory = multiprocessing.get_context("spawn").RawArray("B", JOURNAL_BYTES)
+                self._journal = Journal(memory)
+            child = Child(self._journal)
             await child.launch()
         except Exception as error:
-            raise SetUpFailed(error) from None
+            raise WorkerFailed(error) from None
         self._child = child
-        if await child.answer() is None:
-            death = await self._bury("while starting")
-            if child.exit_code is None or child.exit_code < 0:
-                raise death
-            hint = 'it imports your main module, so keep that under `if __name__ == "__main__":`'
-            raise SetUpFailed(BrokenProcessPool(f"{death}; {hint}"))
+        return child
+
+    async def _set_up(self, child: Child, fn: Callable[[Any], Any]) -> bool:
+        """Say whether it has lived through that."""
         if self._factory is not None:
             self._has_resource = True
-            await self._set_up(child, "enter", self._factory, "the resource")
-        await self._set_up(child, "load", fn, "the function")
-
-    async def _set_up(self, child: Child, verb: Verb, value: object, what: str) -> None:
-        try:
-            packed = pack(value, what)
-        except Exception as error:
-            raise SetUpFailed(error) from None
-        if (answer := await child.ask(verb, packed)) is None:
-            raise await self._bury(f"while setting up {what}")
-        if answer.error is not None:
-            raise SetUpFailed(answer.error.unpack())
+            if not await _hand_over(child, "enter", self._factory, "the resource"):
+                return False
+        return await _hand_over(child, "load", fn, "the function")
 
     @enable_ki_protection
     async def run(self, chunk: Chunk) -> None:
@@ -111,6 +118,8 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
     async def give_up(self, error: BaseException) -> None:
         try:
             await self._leave(error)
+        except Exception as failure:
+            raise WorkerFailed(failure) from None
         finally:
             await self.aclose()
 
@@ -118,11 +127,9 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         child = self._child
         if error is None and child is not None and child.request and self._has_worked:
-            try:  # the work has gone well, and half a call must not be committed with it
-                with trio.move_on_after(self._timeout) as patience:
+            try:  # the work has gone well, so a call that can finish mustn't be cut in half
+                with trio.move_on_after(self._timeout):
                     await child.answer()
-                if patience.cancelled_caught:
-                    raise trio.TooSlowError(f"its last call took over {self._timeout} s")
             except BaseException as interruption:
                 await self._leave(interruption)
                 raise
@@ -157,6 +164,17 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
         self._has_resource = self._has_worked = False
         if child is not None:
             await child.aclose(_EXIT_SECONDS if child.request in (None, "leave") else 0)
+
+
+async def _hand_over(child: Child, verb: Verb, value: object, what: str) -> bool:
+    try:
+        packed = pack(value, what)
+    except Exception as error:
+        raise WorkerFailed(error) from None
+    answer = await child.ask(verb, packed)
+    if answer is not None and answer.error is not None:
+        raise WorkerFailed(answer.error.unpack())
+    return answer is not None
 
 
 def _pack_items(chunk: Chunk) -> list[Packed]:
