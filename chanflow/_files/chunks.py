@@ -56,8 +56,16 @@ class ChunkReader:
             raise self._error
         return self._file is None and self._opened == len(self._paths)
 
-    def read(self) -> TextChunk | None:
-        """Return the next lines, if there are any yet. From a pipe, it waits for no more."""
+    def read(self, most: int) -> list[TextChunk]:
+        """Return the next chunks of one file, if there are any yet. From a pipe, at most one."""
+        chunks = []
+        while chunk := self._read_chunk():
+            chunks.append(chunk)
+            if len(chunks) == most or self.is_pipe or self._error or self._file is None:
+                break
+        return chunks
+
+    def _read_chunk(self) -> TextChunk | None:
         texts, first_line, size = [], 1, 0
         try:
             file = self._file or self._open_next()

@@ -139,7 +139,7 @@ async def test_few_chunks_are_read_ahead(tmp_path):
     (path := tmp_path / "file").write_text("line\n")
     async with cf.read_chunks([path] * 100).open() as run:
         await trio.sleep(0.2)
-        assert run.statistics().stages[0].received <= 16
+        assert run.statistics().stages[0].received <= 24
 
 
 async def test_errors_option(tmp_path):

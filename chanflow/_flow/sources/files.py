@@ -18,6 +18,7 @@ from .base import Reader, Reading, Source
 Path: TypeAlias = str | os.PathLike[str]
 
 _SCALE_OF_A_CHUNK = 8
+_CHUNKS_AT_ONCE = 8  # going to a thread and back takes as long as reading one
 
 
 class Line(NamedTuple):
@@ -89,12 +90,12 @@ class _FilesReader(Reader):
         files = self._files
         while not (self.stopped or files.has_ended()):
             self.can_leave = False  # until we know that it wasn't from a pipe
-            if (chunk := await in_thread(files.read)) is not None:
+            if chunks := await in_thread(files.read, 1 if self._split else _CHUNKS_AT_ONCE):
                 # What has come out of a pipe can't be read again, so `stop` must finish it.
                 self.can_leave = not files.is_pipe
                 if self.stopped and self.can_leave:
                     break
-                return [chunk] if self._split is None else self._split(chunk)
+                return chunks if self._split is None else self._split(*chunks)
         return None
 
     async def aclose(self) -> None:
