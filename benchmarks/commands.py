@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.jobs import Job
 
 ROOT = Path(__file__).parent.parent
+ENVIRONMENT = dict(os.environ)  # before a Dask cluster adds its settings for the allocator
 AGENT = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/130.0"
 
 
@@ -47,7 +48,7 @@ def log_of(count):
 def command(script, *options):
     def run(count):
         arguments = [sys.executable, ROOT / script, log_of(count), *options]
-        report = json.loads(subprocess.check_output(arguments))
+        report = json.loads(subprocess.check_output(arguments, env=ENVIRONMENT))
         return report["requests"] + report["malformed"]
 
     return run
