@@ -7,6 +7,7 @@ nav:
   - errors.md
   - placement.md
   - control.md
+  - refusals.md
   - overload.md
   - observing.md
   - from-trio.md

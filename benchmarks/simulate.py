@@ -1,4 +1,4 @@
-"""Prints the tables for scaling policies and for overload. Run: python -m benchmarks.simulate"""
+"""Prints the tables for scaling, refusals and overload. Run: python -m benchmarks.simulate"""
 
 import argparse
 import math
@@ -6,7 +6,7 @@ import multiprocessing
 import statistics
 
 import chanflow as cf
-from tests.control import scenarios
+from tests.control import refusing, scenarios
 from tests.service import overload
 
 FIRST_SEED = 2000  # far from the seeds in the tests
@@ -55,12 +55,30 @@ def print_scaling(pool, seeds):
             ours, *others = (summary([run[figure] for run in each]) for each in runs)
             target = missed = ""
             if figure in targets:
-                low, high = targets[figure]
-                target = (
-                    f"≥ {low}" if high == math.inf else f"{low} to {high}" if low else f"≤ {high}"
-                )
+                target = describe_target(*targets[figure])
                 missed = str(sum(figure in scenarios.misses(scenario, run) for run in runs[0]))
             print(f"| {' | '.join([title, figure, target, ours, missed, *others])} |", flush=True)
+            title = ""
+
+
+def judge(name, seed):
+    return refusing.SCENARIOS[name][0](seed)
+
+
+def describe_target(low, high):
+    return f"≥ {low}" if high == math.inf else f"{low} to {high}" if low else f"≤ {high}"
+
+
+def print_refusals(pool, seeds):
+    print("| Scenario | Figure | Target | `Auto(1, 500)` |")
+    print("|---|---|---|---|")
+    for name, (_, targets) in refusing.SCENARIOS.items():
+        runs = pool.starmap(judge, [(name, seed) for seed in seeds], 1)
+        title = name.replace("_", " ")
+        for figure in targets or ["goodput"]:
+            target = describe_target(*targets[figure]) if targets else ""
+            cells = [title, figure, target, summary([run[figure] for run in runs])]
+            print(f"| {' | '.join(cells)} |", flush=True)
             title = ""
 
 
@@ -75,14 +93,18 @@ def print_overload(pool, seeds):
         print(f"| {load}x | {' | '.join(cells)} |")
 
 
+TABLES = {"scaling": print_scaling, "refusals": print_refusals, "overload": print_overload}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=40)
-    seeds = range(FIRST_SEED, FIRST_SEED + parser.parse_args().seeds)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--only", choices=TABLES)
+    options = parser.parse_args()
     with multiprocessing.Pool() as pool:
-        print_scaling(pool, seeds)
-        print()
-        print_overload(pool, seeds)
+        for name in [options.only] if options.only else TABLES:
+            TABLES[name](pool, range(FIRST_SEED, FIRST_SEED + options.seeds))
+            print()
 
 
 if __name__ == "__main__":

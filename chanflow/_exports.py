@@ -1,5 +1,6 @@
 """Every public name."""
 
+from ._base.refusals import RefusalTest
 from ._chain.broadcast import Broadcast, BroadcastStatistics
 from ._chain.errors import ChainAborted, ChainFull, SenderFailed
 from ._chain.opening import open_chain
@@ -45,7 +46,7 @@ from ._select.selector import Selector
 from ._service.opening import open_service
 from ._service.outcomes import Overloaded, OverloadReason, ServiceStatistics
 from ._service.service import Service
-from ._workers.calls import RunIn
+from ._workers.options import RunIn
 from ._workers.pool import PoolStatistics
 from ._workers.rate import Rate
 from ._workers.resources import Resource
@@ -88,6 +89,7 @@ __all__ = [
     "Receiver",
     "Redirect",
     "RedirectTarget",
+    "RefusalTest",
     "Reject",
     "Resize",
     "Resource",

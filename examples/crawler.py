@@ -21,11 +21,8 @@ import trio
 import chanflow as cf
 
 MOST_CHARACTERS = 2_000_000  # of one page
+CALLS_PER_HOST = 4
 DEMO_PAGES = 60
-
-
-class ServerBusy(Exception):
-    """A reply that is worth asking for again."""
 
 
 class LinkFinder(HTMLParser):
@@ -52,13 +49,9 @@ def resolve(page: httpx.URL, links: list[str]) -> Iterator[httpx.URL]:
 
 async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[httpx.URL]:
     async with client.stream("GET", url) as response:
-        status = f"HTTP {response.status_code}"
-        if response.is_server_error or response.status_code == 429:
-            raise ServerBusy(status)
-        if response.is_client_error:
-            raise LookupError(status)
         if response.has_redirect_location:
             return resolve(url, [response.headers["location"]])
+        response.raise_for_status()
         finder, characters = LinkFinder(), 0
         if "html" in response.headers.get("content-type", "").partition(";")[0].lower():
             async for text in response.aiter_text():
@@ -66,6 +59,12 @@ async def fetch_links(client: httpx.AsyncClient, url: httpx.URL) -> Iterator[htt
                 if (characters := characters + len(text)) > MOST_CHARACTERS:
                     break
         return resolve(next(resolve(url, [finder.base or ""]), url), finder.links)
+
+
+def is_worth_retrying(error: Exception) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code == 429
+    return isinstance(error, httpx.TransportError | trio.TooSlowError)
 
 
 async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
@@ -80,9 +79,12 @@ async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
         visit,
         unique=lambda url: (url.scheme, url.raw_path),
         workers=8,
+        key=lambda url: url.host,
+        per_key=CALLS_PER_HOST,
         rate=cf.Rate(rate, key=lambda url: url.host),
         timeout=10,
-        retry=cf.Retry(4, (ServerBusy, httpx.TransportError, trio.TooSlowError)),
+        retry=cf.Retry(4, is_worth_retrying),
+        patience=60,
         on_error=dead_letters.append,
     )
     pages = 0
@@ -96,7 +98,9 @@ async def crawl(start: httpx.URL, rate: int, *, use_proxies: bool) -> None:
     unvisited = sum(stage.abandoned for stage in run.statistics().stages)
     print(f"{run.outcome}: {pages} pages, {len(dead_letters)} dead, {unvisited} not visited")
     for failure in dead_letters:
-        print(f"dead: {failure.item} {failure.error!r}")
+        error = failure.error
+        reason = error.response if isinstance(error, httpx.HTTPStatusError) else error
+        print(f"dead: {failure.item} {reason!r}")
 
 
 class FlakySite(BaseHTTPRequestHandler):
@@ -111,7 +115,9 @@ class FlakySite(BaseHTTPRequestHandler):
             return
         page = int(name)
         self.visits[page] += 1
-        if page == DEMO_PAGES - 1 or (page % 5 == 2 and self.visits[page] == 1):
+        if page == DEMO_PAGES - 1:
+            self.send_error(500)
+        elif page % 5 == 2 and self.visits[page] == 1:
             self.send_error(503)
         elif page % 11 != 7 or self.visits[page] > 1:  # else hang up without a word
             children = range(2 * page + 1, min(2 * page + 3, DEMO_PAGES))

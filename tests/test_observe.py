@@ -52,6 +52,17 @@ async def test_off_a_terminal_it_prints_a_line_now_and_then(autojump_clock, caps
     assert len(lines) == 2
 
 
+async def test_a_pause_shows(autojump_clock, capsys):
+    async def call(item):
+        if item and trio.current_time() < 60:
+            raise ConnectionRefusedError
+
+    flow = cf.source(range(2)).map(call, retry=cf.Retry(2))
+    async with flow.open() as run, observe.dashboard(run):
+        await run.wait()
+    assert ", paused" in capsys.readouterr().err
+
+
 async def test_progress_through_a_file_is_in_bytes(tmp_path, capsys):
     (tmp_path / "file").write_text("x\n" * 1000)
     async with (

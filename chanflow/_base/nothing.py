@@ -3,3 +3,7 @@
 from typing import Any
 
 NOTHING: Any = object()
+
+
+def do_nothing(*args: object) -> None:
+    pass

@@ -31,6 +31,13 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
+def unwrapped(error: Exception) -> Exception:
+    """A nursery wraps even a lone exception in a group."""
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
 def raise_as_is(error: BaseException) -> NoReturn:
     """Raise ``error`` without making the exception being handled its context."""
     context = error.__context__

@@ -15,8 +15,9 @@ from .._base.nothing import NOTHING
 from .._base.raising import add_note
 from .._base.supervisor import Supervisor
 from .._chain.receive import ReceiveChain
-from .._workers.calls import Caller, CallOptions
+from .._workers.calls import Caller
 from .._workers.functions import not_an_ending
+from .._workers.options import CallOptions
 from .._workers.pool import PoolStatistics, Seat
 from .._workers.tasks import Handler, TaskPool
 from .auto import Auto, bounds_of
@@ -32,13 +33,15 @@ class ChainPool(TaskPool):
         options: CallOptions,
         supervisor: Supervisor,
         batch: int | None,
-        must_await: bool,
+        workers: int | Auto,
     ) -> None:
-        super().__init__(name, self._next_item, handler, options, supervisor)
+        super().__init__(
+            name, self._next_item, handler, options, supervisor, is_auto=isinstance(workers, Auto)
+        )
         self._rx = rx
         self._supervisor = supervisor
         self._batch = batch
-        self._must_await = must_await
+        self._must_await = bounds_of(workers)[1] > 1
         self._ending: Exception | None = None
 
     def _next_item(self) -> Any:
@@ -56,7 +59,14 @@ class ChainPool(TaskPool):
             self._rx._chain.listen(self)
         return item
 
+    def check_plain(self, result: object) -> None:
+        check_ran(result)
+        if self._must_await:
+            raise SyncFunctionError(self.name)
+
     def make_handler(self, seat: Seat, caller: Caller) -> Handler:
+        throttle = self.throttle
+
         @disable_ki_protection
         async def handle(item: Any) -> None:
             while item is not NOTHING:
@@ -66,13 +76,17 @@ class ChainPool(TaskPool):
                         self._rx._chain.take_more(items, self._batch - 1)
                         item = items
                     count = len(items)
-                    result = caller.call(item)
-                    if type(result) is CoroutineType or is_awaitable(result):
-                        await result
+                    if throttle is not None and throttle.is_engaged:
+                        await caller.attempts(item)
                     else:
-                        check_ran(result)
-                        if self._must_await:
-                            raise SyncFunctionError(self.name)
+                        try:
+                            result = caller.call(item)
+                            if type(result) is CoroutineType or is_awaitable(result):
+                                await result
+                            else:
+                                self.check_plain(result)
+                        except Exception as error:
+                            await caller.attempts(item, error)
                 except Exception as error:
                     self.on_crash(error)
                     return

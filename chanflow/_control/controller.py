@@ -18,12 +18,13 @@ from .._base.checks import (
 )
 from .._base.contexts import async_context
 from .._base.mistakes import SyncFunctionError
+from .._base.refusals import RefusalTest
 from .._base.supervisor import Supervisor
 from .._chain.receive import ReceiveChain
 from .._chain.send import SendChain
 from .._chain.state import Chain
-from .._workers.calls import CallOptions
 from .._workers.functions import kind_of, name_of
+from .._workers.options import PATIENCE, CallOptions
 from .._workers.resources import Resource
 from .auto import Auto, bounds_of, check_workers
 from .consumers import ChainPool, WorkerPool
@@ -91,6 +92,8 @@ class Controller:
         *,
         name: str | None = None,
         resource: Resource[Any] | None = None,
+        refusal: RefusalTest | None = None,
+        patience: float = PATIENCE,
     ) -> WorkerPool:
         """Start a pool that awaits ``handler(item)`` for each item of ``rx``, which it owns.
 
@@ -105,6 +108,8 @@ class Controller:
             name: For statistics and decisions; by default, the handler's name.
             resource: Makes an async context manager that each worker enters once. The call
                 is then ``handler(resource, item)``.
+            refusal: As in `StageOptions`.
+            patience: As in `StageOptions`.
         """
         self._check_open()
         check_type("rx", rx, ReceiveChain, "a ReceiveChain", "make one with open_chain()")
@@ -113,8 +118,9 @@ class Controller:
         check_workers(workers)
         check_optional(check_count, batch=batch)
         check_optional(check_name, name=name)
-        options = CallOptions(resource=resource)
+        options = CallOptions(resource=resource, refusal=refusal, patience=patience)
         options.check(handler)
+        options.check_can_pause(is_auto=isinstance(workers, Auto))
         name = name or name_of(handler)
         minimum, maximum = bounds_of(workers)
         if maximum > 1 and kind_of(handler) == "sync":
@@ -123,7 +129,7 @@ class Controller:
         if isinstance(workers, Auto):
             check_can_grow(workers.policy, getattr(chain.gate, "policy", None), chain.capacity)
             self._scaled[chain] = workers.policy
-        pool = ChainPool(name, rx, handler, options, self._block, batch, must_await=maximum > 1)
+        pool = ChainPool(name, rx, handler, options, self._block, batch, workers)
         pool.resize(minimum)
         log = self._steering.new_log(name)
         self._block.pools.add(pool)
@@ -165,9 +171,7 @@ class Controller:
     async def _run_pool(
         self, pool: ChainPool, chain: Chain[Any], workers: int | Auto, log: DecisionLog
     ) -> None:
-        scaling = trio.CancelScope()
-        if isinstance(workers, Auto):
-            scaling = self._steering.scale(pool, workers, lambda: Load.of(chain), log)
+        scaling = self._steering.steer(pool, workers, lambda: Load.of(chain), log)
         try:
             await pool.run()
         finally:

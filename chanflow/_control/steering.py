@@ -54,15 +54,20 @@ class Steering:
         self._logs.append(log := DecisionLog(subject))
         return log
 
-    def scale(
+    def steer(
         self,
         pool: Pool,
-        auto: Auto,
+        workers: int | Auto,
         load: Callable[[], Load],
         log: DecisionLog | None = None,
     ) -> trio.CancelScope:
-        """Apply ``auto`` to ``pool`` until the returned scope is cancelled."""
-        scaling = Scaling(pool, auto, load, log or self.new_log(pool.name))
+        """Record the pool's pauses. Under `Auto`, size it until the returned scope is cancelled."""
+        log = log or self.new_log(pool.name)
+        if pool.throttle is not None:
+            pool.throttle.on_pause = log.add
+        if not isinstance(workers, Auto):
+            return trio.CancelScope()
+        scaling = Scaling(pool, workers, load, log)
         self._start_soon(
             partial(scaling.run, self._interval), name=f"chanflow scaler of {pool.name}"
         )

@@ -1,6 +1,6 @@
 """The stages of a flow, as checked, immutable descriptions."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import attrs
@@ -16,11 +16,12 @@ from .._base.checks import (
     check_type,
 )
 from .._base.mistakes import SyncFunctionError
+from .._base.refusals import RefusalTest
 from .._chain.options import ChainSettings
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.policies.protocols import PacingPolicy
-from .._workers.calls import CallOptions, RunIn
 from .._workers.functions import kind_of, name_of
+from .._workers.options import CallOptions, RunIn
 from .._workers.rate import Rate
 from .._workers.retry import Retry
 from .operators.base import Operator
@@ -56,15 +57,21 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
         workers: How many calls run at once: a number (1), or `Auto`.
         ordered: Whether results keep the order of the input: True, except for ``for_each``.
         window: The most items that are started and not yet passed on. By default, the larger
-            of the flow's capacity and four times the workers; under `Auto`, eight times the
-            current workers, up to four times the maximum. Past a ``batch``, half of each.
+            of the flow's capacity and four times the workers; under `Auto`, four times the
+            maximum, or if unordered, eight times the current workers if that is less.
+            Past a ``batch``, half of each.
         on_error: Called with a `Failure`, and then the flow goes on. By default the run fails.
         name: For statistics and errors. By default, the function's name.
-        key: Items with equal keys run one at a time, in order.
+        key: Items with equal keys are taken in order, and run ``per_key`` at a time.
+        per_key: 1, unless there is a ``key`` and you say otherwise.
         run_in: "thread", "process" or a `concurrent.futures.Executor`.
         timeout: Seconds for each attempt, not counting any queueing.
         retry: When to try a failed call again.
-        rate: How often calls may start.
+        rate: How often calls may start: one `Rate`, or a list.
+        refusal: Says whether an error is a refusal: True, False, the seconds to wait, or None
+            for the default.
+        patience: Under `Auto` or ``retry``, the seconds (300) for which the stage pauses while
+            every call is refused.
     """
 
     workers: int | Auto
@@ -73,10 +80,13 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
     on_error: Callable[[Failure], object] | None
     name: str | None
     key: Callable[[T_contra], Hashable] | None
+    per_key: int
     run_in: RunIn | None
     timeout: float | None
     retry: Retry | None
-    rate: Rate | None
+    rate: Rate | Sequence[Rate] | None
+    refusal: RefusalTest | None
+    patience: float
 
 
 @attrs.frozen
@@ -89,6 +99,7 @@ class Calling:
     window: int | None = None
     on_error: Callable[[Failure], object] | None = None
     key: Callable[[Any], Hashable] | None = None
+    per_key: int = 1
 
     def __attrs_post_init__(self) -> None:
         check_workers(self.workers)
@@ -96,6 +107,10 @@ class Calling:
         check_optional(check_count, window=self.window)
         check_optional(check_no_yield, on_error=self.on_error)
         check_optional(check_sync_callable, key=self.key)
+        self.call.check_can_pause(is_auto=isinstance(self.workers, Auto))
+        check_count("per_key", self.per_key)
+        if self.per_key != 1 and self.key is None:
+            raise ValueError("per_key limits the calls with equal keys, so it needs key=")
 
     @property
     def must_await(self) -> bool:

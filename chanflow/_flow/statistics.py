@@ -23,6 +23,7 @@ class StageStatistics:
         busy: Time spent working, as the mean over its workers. Sampled in fused stages.
         starved: Time spent waiting for input. Fused stages share it.
         blocked: Time spent waiting for room in its output. Fused stages share it.
+        paused: Whether it is waiting for a back end that refuses every call.
     """
 
     name: str
@@ -36,6 +37,7 @@ class StageStatistics:
     busy: float = 0.0
     starved: float = 0.0
     blocked: float = 0.0
+    paused: bool = False
 
 
 @attrs.frozen

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from time import perf_counter
+from time import perf_counter, process_time
 from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -31,8 +31,9 @@ _resource: object = None
 
 
 class Answer(NamedTuple):
-    error: PackedError | None
-    seconds: float
+    error: PackedError | None = None
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
 
 
 class OwnResource:
@@ -44,6 +45,11 @@ class OwnResource:
 
 def _own_resource() -> object:
     return _resource
+
+
+def _cpu_seconds() -> float:
+    commands = os.times()
+    return process_time() + commands.children_user + commands.children_system
 
 
 def serve(sock: socket.socket, memory: Any) -> None:
@@ -70,18 +76,17 @@ class _Worker:
             self._stdout.reconfigure(line_buffering=True)
 
     def serve(self) -> None:
-        self._send(Answer(None, 0.0))
+        self._send(Answer())
         while True:
             self._send(self._answer(*self._receive()))
 
     def _answer(self, verb: Verb, argument: Any) -> Answer:
-        began = perf_counter()
+        began, cpu_before, packed = perf_counter(), _cpu_seconds(), None
         try:
             getattr(self, verb)(argument)
         except BaseException as error:
-            seconds = perf_counter() - began
-            return Answer(PackedError.of(error), seconds)
-        return Answer(None, perf_counter() - began)
+            packed = PackedError.of(error)
+        return Answer(packed, perf_counter() - began, _cpu_seconds() - cpu_before)
 
     def enter(self, factory: Packed) -> None:
         self._interruptibly(self._enter, factory)

@@ -12,6 +12,7 @@ from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from .._base.raising import add_note, describe
+from .._base.refusals import is_refused_connection
 
 Dumps = Callable[[object], bytes]
 
@@ -26,13 +27,18 @@ class RemoteTraceback(Exception):
     """The cause of an exception from another process. Its text is the traceback there."""
 
 
+class _RemoteRefusal(RemoteTraceback, ConnectionRefusedError):
+    pass
+
+
 class PackedError(NamedTuple):
     pickled: bytes
     trace: str
+    was_refused: bool  # by a connection, which only its causes show
 
     @classmethod
     def of(cls, error: BaseException, dumps: Dumps = pickle.dumps) -> "PackedError":
-        return cls(dumps(_portable(error, dumps)), _trace_of(error))
+        return cls(dumps(_portable(error, dumps)), _trace_of(error), is_refused_connection(error))
 
     def unpack(self) -> BaseException:
         error: BaseException
@@ -40,7 +46,8 @@ class PackedError(NamedTuple):
             error = pickle.loads(self.pickled)
         except Exception as cause:
             error = pickle.UnpicklingError(f"an exception can't be unpickled: {cause}")
-        object.__setattr__(error, "__cause__", RemoteTraceback("\n" + self.trace))
+        kind = _RemoteRefusal if self.was_refused else RemoteTraceback
+        object.__setattr__(error, "__cause__", kind("\n" + self.trace))
         return error
 
 

@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from .._base.checks import check_callable, check_optional
 from .._base.contexts import async_context, open_bare_nursery
+from .._base.refusals import RefusalTest
 from .._chain.options import FIFO, ChainSettings, Limit, Order
 from .._chain.overflow import Overflow, Reject
 from .._control.auto import Auto, bounds_of, check_workers
-from .._control.scaling import Load
 from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
+from .._workers.options import PATIENCE, CallOptions
 from .service import Reply, Request, Service
 
 
@@ -25,6 +26,8 @@ async def open_service(
     order: Order = FIFO,
     max_age: float | None = None,
     name: str | None = None,
+    refusal: RefusalTest | None = None,
+    patience: float = PATIENCE,
 ) -> AsyncIterator[Service[Request, Reply]]:
     """Open a `Service`. Leaving the block refuses new calls, and finishes accepted ones.
 
@@ -41,10 +44,15 @@ async def open_service(
         order: Which waiting request starts next.
         max_age: Seconds after which a waiting request is turned away.
         name: For errors and statistics; by default, the handler's name.
+        refusal: As in `StageOptions`.
+        patience: As in `StageOptions`.
     """
     check_callable("handler", handler)
     check_optional(check_callable, fallback=fallback)
     check_workers(workers)
+    calling = CallOptions(refusal=refusal, patience=patience)
+    calling.check(handler)
+    calling.check_can_pause(is_auto=isinstance(workers, Auto))
     name = name or name_of(handler)
     if kind_of(handler) == "sync":
         raise TypeError(
@@ -58,12 +66,13 @@ async def open_service(
         check_can_grow(workers.policy, None, capacity)
 
     async with open_bare_nursery() as nursery:
-        service = Service(name, handler, fallback, options, nursery)
+        service = Service(
+            name, handler, fallback, options, nursery, calling, isinstance(workers, Auto)
+        )
         pool, chain = service._pool, service._chain
         pool.resize(bounds_of(workers)[0])
         nursery.start_soon(service._supervise, name=f"chanflow service {name}")
-        if isinstance(workers, Auto):
-            service._steering.scale(pool, workers, lambda: Load.of(chain))
+        service._steering.steer(pool, workers, pool.load)
         try:
             yield service
         finally:

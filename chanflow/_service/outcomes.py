@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._base.refusals import Refusal
 from .._chain.statistics import ChainStatistics
 from .._workers.pool import PoolStatistics
 
@@ -17,7 +18,7 @@ _EXPLANATIONS = {
 }
 
 
-class Overloaded(Exception):
+class Overloaded(Refusal):
     """A service with no fallback turned a request away. Its handler did not run.
 
     Attributes:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -20,6 +21,7 @@ from .._chain.overflow import Overflow
 from .._chain.send import SendChain
 from .._control.decisions import Decision
 from .._control.steering import Steering
+from .._workers.options import CallOptions
 from .outcomes import Overloaded, ServiceStatistics
 from .performers import Performers, Ticket
 
@@ -55,6 +57,8 @@ class Service(Generic[Request, Reply]):
         fallback: Callable[[Request], Any] | None,
         options: ChainSettings,
         nursery: trio.Nursery,
+        calling: CallOptions,
+        is_auto: bool,
     ) -> None:
         self._name = name
         self._handler = handler
@@ -64,7 +68,7 @@ class Service(Generic[Request, Reply]):
         options.on_drop = self._on_drop
         self._chain: LabelledChain[Ticket] = LabelledChain(options)
         self._tx: SendChain[Ticket] = SendChain(self._chain)
-        self._pool = Performers(name, self._chain, trio.lowlevel.current_clock().current_time)
+        self._pool = Performers(name, self._chain, calling, is_auto)
         self._turn = current_turn()
         self._accepting = True
         self._shutting_down = False
@@ -112,11 +116,17 @@ class Service(Generic[Request, Reply]):
                     await self._wait_for_seat(ticket, label, policy)
                 if ticket.seat is not None:
                     self._running += 1
+                    handler, was_cancelled = self._handler, False
+                    if self._pool.throttle is not None:
+                        handler = partial(self._pool.call_throttled, handler, ticket.seat)
                     try:
-                        reply: Reply = await self._run(self._handler, request)
+                        reply: Reply = await self._run(handler, request)
+                    except BaseException as error:
+                        was_cancelled = not isinstance(error, Exception)
+                        raise
                     finally:
                         self._running -= 1
-                        self._pool.release(ticket.seat, ran=True)
+                        self._pool.release(ticket.seat, ran=True, was_cancelled=was_cancelled)
                     outcome = "completed"
                     return reply
                 assert ticket.refusal is not None

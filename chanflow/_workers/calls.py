@@ -1,138 +1,86 @@
-"""How one worker makes a call: retry around rate around timeout."""
+"""How one worker makes a call: retry around throttle around rate around timeout."""
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Executor
 from types import CoroutineType
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-import attrs
 import trio
 
-from .._base.checks import check_callable, check_optional, check_period, check_type
 from .._base.kinds import is_awaitable
-from .._base.mistakes import SyncFunctionError
-from .._base.raising import add_note, raise_as_is
+from .._base.mistakes import SyncFunctionError, mark_as_program_error
+from .._base.raising import add_note, raise_as_is, set_context, unwrapped
+from .._base.refusals import seconds_refused
+from .._base.turns import TURN_SECONDS
 from .._remote.calls import Unfinished
-from .._remote.packing import pack
-from .functions import is_items_own, kind_of, name_of, not_an_ending
-from .offload.base import Offload, StartHelper
+from .allowance import Kind
+from .blame import Record
+from .functions import is_items_own, not_an_ending
+from .offload.base import Offload
 from .offload.chunks import Chunk
-from .offload.executor import OnExecutor
-from .offload.process import InProcess
-from .offload.thread import InThread
 from .pool import Pool, Seat
-from .rate import Rate
-from .resources import Resource
-from .retry import Retry
+from .rate import Claim
+from .throttle import OutOfPatience, Throttle
 from .timeout import RollingTimeout
-
-RunIn: TypeAlias = Literal["thread", "process"] | Executor
-
-
-@attrs.frozen
-class CallOptions:
-    run_in: RunIn | None = None
-    timeout: float | None = None
-    retry: Retry | None = None
-    rate: Rate | None = None
-    resource: Resource[Any] | None = None
-
-    def check(self, fn: Callable[..., Any]) -> None:
-        check_optional(check_period, timeout=self.timeout)
-        check_optional(check_callable, resource=self.resource)
-        if self.retry is not None:
-            check_type("retry", self.retry, Retry, "a Retry", "write retry=Retry(3)")
-        if self.rate is not None:
-            check_type("rate", self.rate, Rate, "a Rate", "write rate=Rate(10, period=1.0)")
-        if self.run_in is not None:
-            self._check_run_in(fn)
-
-    def _check_run_in(self, fn: Callable[..., Any]) -> None:
-        if self.run_in not in ("thread", "process") and not isinstance(self.run_in, Executor):
-            raise (ValueError if isinstance(self.run_in, str) else TypeError)(
-                f'run_in must be "thread", "process" or a concurrent.futures.Executor, got '
-                f"{self.run_in!r}; for Dask, pass client.get_executor()"
-            )
-        if kind_of(fn) == "async":
-            raise TypeError(f"run_in needs a sync function, but {name_of(fn)!r} is async; drop it")
-        if self.run_in != "process":
-            if self.timeout is not None:
-                raise ValueError(
-                    "timeout can't stop a call in a thread or on an executor; use "
-                    'run_in="process", or the blocking library\'s own timeout'
-                )
-            return
-        for what, value in {"function": fn, "resource": self.resource}.items():
-            try:
-                pack(value, what)
-            except Exception as error:
-                raise TypeError(
-                    f'run_in="process" needs a {what} that can be pickled, and {name_of(value)!r} '
-                    "can't be; define it with def at the top level of a module"
-                ) from error
-
-    def make_offload(self, start_helper: StartHelper) -> Offload | None:
-        if self.run_in is None:
-            return None
-        if isinstance(self.run_in, Executor):
-            return OnExecutor(self.run_in)
-        return InThread(start_helper) if self.run_in == "thread" else InProcess(self.timeout)
 
 
 class Caller:
-    """One worker's way to call ``fn(item)``."""
+    """One worker's way to call ``fn(item)``.
+
+    With no option that needs more, `call` is ``fn`` itself. Then, if the pool has a throttle, use
+    `attempts` while that is engaged, and for an item whose call has raised.
+    """
 
     def __init__(
-        self,
-        fn: Callable[[Any], Any],
-        options: CallOptions,
-        offload: Offload | None,
-        pool: Pool,
-        seat: Seat,
+        self, fn: Callable[[Any], Any], offload: Offload | None, pool: Pool, seat: Seat
     ) -> None:
         self.fn = fn
         self.offload = offload
-        self._options = options
         self._pool = pool
+        self._options = options = pool.options
         self.timeout = RollingTimeout(options.timeout or math.inf)
         self._seat = seat
-        plain = offload is None and not (options.timeout or options.retry or options.rate)
+        plain = offload is None and not (options.timeout or options.retry or pool.rates)
         # Returns an awaitable, or, for a bare sync function, the result.
         self.call: Callable[[Any], Any] = fn if plain else self.attempts
 
     @trio.lowlevel.disable_ki_protection
     async def attempts(self, item: Any, error: BaseException | None = None) -> Any:
         """Call until it succeeds or retries run out. ``error`` is a first attempt's."""
-        options, timeout = self._options, self.timeout
-        failures = 0
+        options, timeout, pool = self._options, self.timeout, self._pool
+        record = None
         while True:
             if error is not None and type(error) is not Unfinished:
-                failures += 1
-                if not await self._back_off(error, failures):
-                    try:
-                        raise_as_is(not_an_ending(error))
+                record = record or pool.new_record(self._seat)
+                if (error := await self._wait_to_retry(error, record)) is not None:
+                    try:  # a coroutine can't raise StopIteration
+                        raise_as_is(
+                            not_an_ending(error) if isinstance(error, StopIteration) else error
+                        )
                     finally:
                         del error  # or its traceback makes a cycle, which keeps the item alive
             try:
                 if type(error) is Unfinished:
                     return await error.awaitable
-                if self.offload is not None:
-                    timeout.stand_down()
-                    await self.offload.prepare(self.fn)
-                if options.rate is not None:
-                    await self._obey(options.rate, item)
                 error = None
+                if self.offload is not None or (pool.throttle and pool.throttle.is_engaged):
+                    await self.get_ready()
+                if pool.rates is not None:
+                    if claims := pool.rates.try_start(item, pool.now):
+                        await self._wait_for_rates(item, claims)
+                    pool.on_allowed(self._seat)
                 if options.timeout is None:
-                    result = self._begin(item)
-                    awaitable = type(result) is CoroutineType or is_awaitable(result)
-                    return await result if awaitable else result
+                    result = self.fn(item) if self.offload is None else self._run_alone(item)
+                    if type(result) is CoroutineType or is_awaitable(result):
+                        return await result
+                    pool.check_plain(result)
+                    return result
                 with timeout:
-                    result = self.fn(item) if self.offload is None else self._begin(item)
+                    result = self.fn(item) if self.offload is None else self._run_alone(item)
                     if type(result) is not CoroutineType and not is_awaitable(result):
-                        raise SyncFunctionError(self._pool.name)
+                        raise SyncFunctionError(pool.name)
                     return await result
-                error = trio.TooSlowError(f"{self._pool.name!r} took over {options.timeout} s")
+                error = trio.TooSlowError(f"{pool.name!r} took over {options.timeout} s")
                 if self.offload is not None:
                     await self.offload.give_up(error)
             except _Carried as carried:
@@ -140,13 +88,39 @@ class Caller:
             except Exception as caught:
                 error = caught
 
-    def _begin(self, item: Any) -> Any:
-        return self.fn(item) if self.offload is None else self._run_alone(item)
+    async def get_ready(self) -> None:
+        """Wait for what must come before a call, or a chunk of them, and isn't its own time."""
+        pool, seat, throttle = self._pool, self._seat, self._pool.throttle
+        if self.offload is not None and not self.offload.is_prepared:
+            self.timeout.stand_down()
+            with pool.resting(seat):
+                await self.offload.prepare(self.fn)
+        if throttle is not None and throttle.is_engaged and not throttle.try_start(seat):
+            self.timeout.stand_down()
+            with pool.resting(seat):
+                await throttle.wait_to_start(seat)
+
+    async def _wait_for_rates(self, item: Any, claims: list[Claim] | None) -> None:
+        """It holds no slot meanwhile. If it must then wait for one, the rates are asked again."""
+        pool, throttle = self._pool, self._pool.throttle
+        assert pool.rates is not None
+        self.timeout.stand_down()
+        while claims:
+            if throttle is not None:
+                throttle.forget(self._seat)
+            with pool.resting(self._seat):
+                await pool.rates.wait_to_start(claims, pool.now)
+            if throttle is None or not throttle.is_engaged:
+                return
+            stamped = pool.now()
+            await self.get_ready()
+            is_stale = pool.now() - stamped > TURN_SECONDS
+            claims = pool.rates.try_start(item, pool.now) if is_stale else None
 
     async def run_chunk(self, chunk: Chunk) -> None:
         assert self.offload is not None
         await self.offload.run(chunk)
-        self._pool.on_weighed(chunk.item_bytes, chunk.result_bytes)
+        self._pool.on_chunk_done(chunk)
 
     async def _run_alone(self, item: Any) -> Any:
         chunk = Chunk(self.fn, [item])
@@ -157,26 +131,77 @@ class Caller:
             raise _Carried(chunk.take_error())
         return chunk.results[0]
 
-    async def _back_off(self, error: BaseException, failures: int) -> bool:
-        """Wait for the next attempt, or say that there is none."""
+    def give_up(self, error: Exception) -> Exception:
+        """Count an error that came after the call had returned. Return what the item fails with."""
+        if self._pool.throttle is not None:
+            try:
+                self._report(self._pool.throttle, error, record := Record())
+            except Exception as mistake:
+                return mistake
+            self._pool.on_given_up(self._seat, record)
+        return error
+
+    def _report(self, throttle: Throttle, error: Exception, record: Record) -> float | None:
+        """Count a failed attempt. Return what `seconds_refused` does."""
+        told: float | None = self._decide(error, seconds_refused, error, self._options.refusal)
+        timed_out = isinstance(unwrapped(error), trio.TooSlowError | TimeoutError)
+        kind: Kind = "refusal" if told is not None else "timeout" if timed_out else "error"
+        self._pool.count_failure(self._seat, kind)
+        throttle.fail(self._seat, error, record, kind, told)
+        return told
+
+    async def _wait_to_retry(self, error: BaseException, record: Record) -> BaseException | None:
+        """Wait for the next attempt. If there is none, return what the item fails with."""
+        pool, throttle = self._pool, self._pool.throttle
+        if throttle is None or not (isinstance(error, Exception) and is_items_own(error)):
+            return error
+        try:
+            if isinstance(error, OutOfPatience):  # before its call
+                raise error
+            told = self._report(throttle, error, record)
+            with pool.resting(self._seat, backing_off=True):
+                if await self._back_off(throttle, error, record, told):
+                    return None
+            if record.calls > 1:
+                add_note(error, f"after {record.calls} attempts")
+        except OutOfPatience as ending:
+            error = ending.error
+            if ending.record is not record and not pool.may_delay_items:  # it is another caller's
+                error = ConnectionRefusedError(
+                    f"every call of {pool.name!r} was refused for patience={throttle.patience:g} s"
+                )
+        pool.on_given_up(self._seat, record)
+        return error
+
+    async def _back_off(
+        self, throttle: Throttle, error: Exception, record: Record, told: float | None
+    ) -> bool:
         retry = self._options.retry
-        delay = retry._delay(error, failures) if retry and is_items_own(error) else None
-        if delay is None:
-            if failures > 1:
-                add_note(error, f"after {failures} attempts")
+        if retry is not None and not self._decide(error, retry._covers, error):
+            retry = None
+        allowed = 1 if retry is None else retry.attempts
+        if told is not None and record.spent >= allowed:
+            await throttle.appeal(error, record, told, may_wait=self._pool.may_delay_items)
+        if record.spent >= allowed:
             return False
-        with self._pool.resting(self._seat):
-            await trio.sleep(delay)
+        delay = 0.0 if retry is None else self._decide(error, retry._delay, max(1, record.spent))
+        if told is None or record.is_to_blame:
+            await trio.sleep(max(delay, told or 0))
+            return True
+        await throttle.sit_out(max(delay, told))
         return True
 
-    async def _obey(self, rate: Rate, item: Any) -> None:
-        now = self._pool.now
-        key = None if rate.key is None else rate.key(item)
-        if not rate._try_start(key, now):
-            self.timeout.stand_down()
-            with self._pool.resting(self._seat):
-                await rate._wait_to_start(key, now)
-        self._pool.on_allowed(self._seat)
+    @staticmethod
+    def _decide(error: Exception, fn: Callable[..., Any], *args: object) -> Any:
+        """Call code of the user's that says what to do about ``error``. Its own error is fatal."""
+        try:
+            return fn(*args)
+        except Exception as mistake:
+            if mistake is not error:
+                set_context(mistake, error)
+            add_note(mistake, "raised by refusal, Retry.errors or Retry.backoff")
+            mark_as_program_error(mistake)
+            raise
 
 
 class _Carried(Exception):

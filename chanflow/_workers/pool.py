@@ -7,6 +7,7 @@ or, in a service, the caller.
 - The most recently idle seat gets the next job, so spare ones stay idle and can be told.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -18,6 +19,12 @@ from trio.lowlevel import Task, enable_ki_protection
 
 from .._base.nothing import NOTHING
 from .._base.turns import TURN_SECONDS, current_turn
+from .allowance import Kind
+from .blame import Record
+from .cores import Cores
+from .offload.chunks import Chunk
+from .options import CallOptions
+from .throttle import Throttle
 
 RETIRE: Any = object()
 
@@ -38,7 +45,8 @@ class PoolStatistics:
         call_time: Time spent in those calls.
         call_time_squared: The sum of their squared times, which gives their spread.
         busy_time: Like ``call_time``, with the running calls so far.
-        resting_time: Time spent waiting for a retry or a rate.
+        resting_time: Time spent waiting for a retry, a rate, a pause or a process to start.
+        paused: Whether it is waiting for a back end that refuses every call.
     """
 
     name: str
@@ -50,10 +58,22 @@ class PoolStatistics:
     call_time_squared: float
     busy_time: float
     resting_time: float
+    paused: bool = False
+
+
+@attrs.define
+class Failures:
+    """Running totals, kept while a pool has a throttle."""
+
+    attempts: int = 0
+    refusals: int = 0
+    timeouts: int = 0
+    items: int = 0  # that were given up
+    seconds: float = 0.0
 
 
 class Seat:
-    __slots__ = ("busy_since", "position", "resting_since", "task")
+    __slots__ = ("busy_since", "deadline", "position", "resting_since", "task")
 
     task: Task
     position: int  # of its job, in a pool that numbers them
@@ -61,13 +81,33 @@ class Seat:
     def __init__(self) -> None:
         self.busy_since: float | None = None  # moved forward by each rest
         self.resting_since: float | None = None
+        self.deadline = math.inf  # of its caller, in a service with a throttle
 
 
 class Pool(ABC):
     """It is also a `Listener`, so a chain can hand an item straight to an idle seat."""
 
-    def __init__(self, name: str, take: Callable[[], Any]) -> None:
+    # False where each item has a caller, who wants a seat only when its call can start, and
+    # its error at once.
+    may_delay_items = True
+
+    def __init__(
+        self, name: str, take: Callable[[], Any], options: CallOptions, *, is_auto: bool
+    ) -> None:
         self.name = name
+        self.options = options
+        self.rates = options.make_rates()
+        self.throttle = None
+        if is_auto or options.retry:
+            self.throttle = Throttle(
+                self._calling_seats,
+                options.patience,
+                narrows=is_auto,
+                can_give_up=self.may_delay_items,
+            )
+        self.failures = Failures()
+        self.backing_off = 0
+        self.cores = Cores() if is_auto and options.run_in == "process" else None
         # Returns a job or NOTHING. After NOTHING, `notify` or `hand` follows when there is one.
         self._take = take
         self.size = 0
@@ -135,8 +175,35 @@ class Pool(ABC):
     def on_allowed(self, seat: Seat) -> None:  # noqa: B027
         """A rate has let this seat's call start."""
 
-    def on_weighed(self, item_bytes: int, result_bytes: int) -> None:  # noqa: B027
-        """A call off the loop has shown these sizes. They are 0 if nothing was pickled."""
+    def check_plain(self, result: object) -> None:  # noqa: B027
+        """A call has returned something that can't be awaited."""
+
+    def on_chunk_done(self, chunk: Chunk) -> None:
+        if self.cores is not None and chunk.cpu_seconds is not None:
+            self.cores.learn(chunk.cpu_seconds, chunk.seconds)
+
+    @enable_ki_protection
+    def count_failure(self, seat: Seat, kind: Kind) -> None:
+        assert seat.busy_since is not None
+        failures, now = self.failures, self.now()
+        failures.attempts += 1
+        failures.refusals += kind == "refusal"
+        failures.timeouts += kind == "timeout"
+        failures.seconds += now - seat.busy_since
+        seat.busy_since = now
+
+    def new_record(self, seat: Seat) -> Record:
+        """For the item in that seat, whose first attempt has failed."""
+        return Record()
+
+    def on_given_up(self, seat: Seat, record: Record) -> None:
+        assert self.throttle is not None
+        self.failures.items += 1
+        self.throttle.give_up(seat, record)
+
+    def _calling_seats(self) -> Iterator[Seat]:
+        busy = (seat for seat in self._seats if seat.busy_since is not None)
+        return (seat for seat in busy if seat.resting_since is None)
 
     def finish(self, seat: Seat, items: int) -> bool:
         """Account for a job of that many items. Say whether the seat may go straight on."""
@@ -161,14 +228,18 @@ class Pool(ABC):
         if seat.busy_since is not None:
             self.finish(seat, items)
             seat.busy_since = None
+            if self.throttle is not None:
+                self.throttle.succeed(seat)
 
     @contextmanager
-    def resting(self, seat: Seat) -> Iterator[None]:
+    def resting(self, seat: Seat, *, backing_off: bool = False) -> Iterator[None]:
         """Leave a wait in the middle of a job out of the busy time."""
         seat.resting_since = began = self.now()
+        self.backing_off += backing_off
         try:
             yield
         finally:
+            self.backing_off -= backing_off
             rested = self.now() - began
             self._resting_time += rested
             seat.resting_since = None
@@ -206,9 +277,14 @@ class Pool(ABC):
         now = self.now()
         return tuple(now - since for since in self._idle.values())
 
+    @property
+    def is_paused(self) -> bool:
+        return self.throttle is not None and self.throttle.pause is not None
+
     def statistics(self) -> PoolStatistics:
         now = self.now()
-        busy, busy_time, resting_time = 0, self._call_time, self._resting_time
+        call_time = self._call_time + self.failures.seconds
+        busy, busy_time, resting_time = 0, call_time, self._resting_time
         for seat in self._seats:
             if seat.busy_since is None:
                 continue
@@ -224,8 +300,9 @@ class Pool(ABC):
             busy=busy,
             idle=len(self._idle),
             completed=self._completed,
-            call_time=self._call_time,
+            call_time=call_time,
             call_time_squared=self._call_time_squared,
             busy_time=busy_time,
             resting_time=resting_time,
+            paused=self.is_paused,
         )

@@ -13,8 +13,9 @@ from .._base.cancelling import is_cancellation
 from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
 from .._base.supervisor import Supervisor
-from .calls import Caller, CallOptions
+from .calls import Caller
 from .offload.base import Offload, WorkerFailed
+from .options import CallOptions
 from .pool import RETIRE, Pool, Seat
 from .resources import Resources, make_on_loop
 
@@ -33,10 +34,11 @@ class TaskPool(Pool):
         fn: Callable[..., Any],
         options: CallOptions,
         supervisor: Supervisor,
+        *,
+        is_auto: bool,
     ) -> None:
-        super().__init__(name, take)
+        super().__init__(name, take, options, is_auto=is_auto)
         self._fn = fn
-        self._options = options
         self._nursery: trio.Nursery | None = None
         self._cancelled = False
         self._busy_before = self._mean_busy = 0.0
@@ -112,7 +114,7 @@ class TaskPool(Pool):
 
     async def _equip(self, seat: Seat) -> None:
         """The thread or the process lasts as long as the worker, and holds its resource."""
-        fn, offload = self._fn, self._options.make_offload(self.start_helper)
+        fn, offload = self._fn, self.options.make_offload(self.start_helper)
         try:
             if self.resources is None:
                 return await self._serve(seat, fn, offload)
@@ -125,7 +127,7 @@ class TaskPool(Pool):
                 await offload.aclose()
 
     async def _serve(self, seat: Seat, fn: Callable[..., Any], offload: Offload | None) -> None:
-        caller = Caller(self.wrap(fn), self._options, offload, self, seat)
+        caller = Caller(self.wrap(fn), offload, self, seat)
         handle, turn = self.make_handler(seat, caller), self._turn
         try:
             while (job := await self._get_job(seat)) is not RETIRE:

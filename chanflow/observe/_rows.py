@@ -28,6 +28,7 @@ class Row:
         workers: Its workers, if it has any.
         bottleneck: Whether it is its run's bottleneck.
         seconds: A stage's time busy, starved and blocked.
+        paused: Whether it is waiting for a back end that refuses every call.
     """
 
     subject: str
@@ -38,6 +39,7 @@ class Row:
     workers: int | None = None
     bottleneck: bool = False
     seconds: dict[str, float] = attrs.Factory(dict)
+    paused: bool = False
 
 
 @attrs.frozen
@@ -122,6 +124,7 @@ def _stage_rows(subject: str, run: cf.RunStatistics) -> Iterator[Row]:
             stage.workers or None,
             stage is slowest,
             {"busy": stage.busy, "starved": stage.starved, "blocked": stage.blocked},
+            stage.paused,
         )
     is_slowest = slowest is None and run.bottleneck is not None
     yield Row(subject, consumer, run.stages[-1].emitted, bottleneck=is_slowest)
@@ -136,10 +139,12 @@ def _single_row(name: str, statistics: Any) -> Row:
     if isinstance(statistics, cf.BroadcastStatistics):
         return Row(name, name, statistics.offered - statistics.dropped, counts("dropped"))
     if isinstance(statistics, cf.PoolStatistics):
-        return Row(name, name, statistics.completed, workers=statistics.workers)
+        return Row(
+            name, name, statistics.completed, workers=statistics.workers, paused=statistics.paused
+        )
     lost = counts("failed", "cancelled", "rejected", "evicted", "expired", "deadline")
     fill, workers = statistics.queue.fill, statistics.pool.workers
-    return Row(name, name, statistics.completed, lost, fill, workers)
+    return Row(name, name, statistics.completed, lost, fill, workers, paused=statistics.pool.paused)
 
 
 def printable(text: str) -> str:

@@ -44,7 +44,7 @@ class View:
                 Text(f"{row.items:,}"),
                 Text(_rate(rate)),
                 Text(_losses(row), style="red"),
-                Text("bottleneck" if row.bottleneck else "", style="bold magenta"),
+                Text(_state(row), style="bold magenta"),
             )
         return Group(table, *self._footer(snapshot))
 
@@ -68,7 +68,7 @@ class View:
                 "" if row.fill is None else f"fill {row.fill:.0%}",
                 f"{row.workers} workers" if (row.workers or 0) > 1 else "",
                 _losses(row),
-                "bottleneck" if row.bottleneck else "",
+                _state(row),
             ]
             parts.append(f"{label_of(row, self._several)} {', '.join(filter(None, figures))}")
         return " | ".join(parts)
@@ -77,6 +77,10 @@ class View:
 def _bar(share: float, colour: str) -> Text:
     full = round(share * _BAR_WIDTH)
     return Text.assemble(("█" * full, colour), ("░" * (_BAR_WIDTH - full), "dim"), f" {share:4.0%}")
+
+
+def _state(row: Row) -> str:
+    return "paused" if row.paused else "bottleneck" if row.bottleneck else ""
 
 
 def _rate(rate: float) -> str:

@@ -31,8 +31,8 @@ async def fail_then_wait(item):
 @pytest.mark.parametrize(
     ("fn", "options", "most"),
     [
-        (sleeper(0.05), {"rate": cf.Rate(40)}, 8),
-        (fail_then_wait, {"retry": cf.Retry(3, backoff=1), "on_error": id}, 2),
+        (sleeper(0.05), {"rate": cf.Rate(40)}, 40),
+        (fail_then_wait, {"retry": cf.Retry(3, backoff=1), "on_error": id}, 8),
         (sleeper(0.05), {"key": lambda item: item % 2}, 12),
     ],
     ids=["rate", "retry", "key"],

@@ -207,3 +207,9 @@ def broken_resource(when):
 
 def raise_it(make_error):
     raise make_error()
+
+
+def compute(seconds):
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        pass

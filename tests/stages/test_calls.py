@@ -239,3 +239,63 @@ async def test_failed_items_need_no_garbage_collection(fn, options, retry):
         assert len(alive) <= 200
     finally:
         gc.enable()
+
+
+async def test_several_rates_and_weights_hold_at_once(autojump_clock):
+    starts = []
+
+    async def stamp(item):
+        starts.append((trio.current_time(), item))
+
+    rates = [cf.Rate(3), cf.Rate(20, 5, weigh=abs), cf.Rate(1, 0.5, key=lambda item: item % 2)]
+    await cf.source([1, 9, 4, 0, 20, 2, 2, 7] * 10).for_each(stamp, workers=6, rate=rates)
+
+    def within(seconds, start):
+        return [item for when, item in starts if start <= when < start + seconds - 1e-6]
+
+    for start, item in starts:
+        assert len(within(1, start)) <= 3 and sum(within(5, start)) <= 20
+        assert sum(each % 2 == item % 2 for each in within(0.5, start)) == 1
+    assert len(starts) == 80 and trio.current_time() < 1.6 * 450 / 4
+
+
+async def test_an_item_that_outweighs_its_rate_fails():
+    _, error = await until_error(cf.source([3]).map(trio.sleep, rate=cf.Rate(2, weigh=abs)))
+    assert "could never start" in str(error)
+
+
+async def test_per_key_calls_start_in_order(autojump_clock):
+    starts = []
+
+    async def work(item):
+        starts.append((trio.current_time(), item))
+        await trio.sleep(1)
+
+    await cf.source("aAbaAaB").for_each(work, workers=9, key=str.lower, per_key=2)
+    by_time = [sorted(item for when, item in starts if when == second) for second in range(3)]
+    assert by_time == [["A", "B", "a", "b"], ["A", "a"], ["a"]]
+
+
+@pytest.mark.parametrize("errors", [Boom, lambda error: type(error) is Boom])
+async def test_retry_looks_inside_a_group_of_one(errors, autojump_clock):
+    raised = [KeyError(), Boom(), Boom()]
+
+    async def call(item):
+        async with trio.open_nursery():
+            raise raised.pop()
+
+    _, error = await until_error(cf.source([1]).map(call, retry=cf.Retry(9, errors)))
+    assert type(error.exceptions[0]) is KeyError
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"retry": cf.Retry(2, backoff=lambda: 1)},
+        {"retry": cf.Retry(2, lambda: True)},
+        {"retry": cf.Retry(2), "refusal": lambda error: "yes"},
+    ],
+)
+async def test_a_mistake_in_judging_an_error_fails_the_run(options):
+    _, error = await until_error(cf.source([1]).map(refuse_later, on_error=id, **options))
+    assert type(error) is TypeError and type(error.__context__) is ValueError

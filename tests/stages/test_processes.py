@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
@@ -12,6 +13,7 @@ import pytest
 import trio
 
 import chanflow as cf
+from chanflow._workers import cores
 from tests.helpers import until_error
 from tests.stages import remote
 
@@ -200,3 +202,12 @@ def test_a_kill_loses_nothing_that_was_printed(tmp_path):
         "if __name__ == '__main__': trio.run(flow.collect)",
     )
     assert done.stdout == "0 0 1\n"
+
+
+@pytest.mark.parametrize(("fn", "computes"), [(remote.compute, True), (time.sleep, False)])
+async def test_only_calls_that_wait_get_more_workers_than_cores(fn, computes, monkeypatch):
+    monkeypatch.setattr(cores, "_count_cores", lambda: 1)
+    flow = cf.source([0.002] * 1000).map(fn, workers=cf.Auto(1, 4), run_in="process")
+    async with flow.open() as run:
+        await run.wait()
+    assert (run.decisions == ()) == computes

@@ -34,7 +34,7 @@ _LEAST_CALLS = 4
 _CONFIRMING_CALLS = 30
 _LEAST_UTILISATION = 0.4  # below this, more workers would only be idle too
 _IDLE_CALL_TIMES = 20
-_MOST_RESTING = 0.25
+_MOST_HELD = 0.25
 
 
 class LimitSearch:
@@ -56,8 +56,19 @@ class LimitSearch:
         self._mode = self._cruise if gently or 2 * workers >= self.limit else self._climb
         self._round, self._passed, self._steps_up = Usage(), None, 0
 
+    def confirm_slowdown(self, least_limit: float) -> None:
+        """Something else has grown the pool, and seen calls slow down."""
+        self._passed = Usage(elapsed=1, worker_time=HEADROOM * least_limit)
+        self._mode, self._round, self._steps_up = self._confirm, Usage(), 1
+
+    def discard_round(self) -> None:
+        self._round, self._warm_up = Usage(), self.baseline.seconds
+
     def step(self, sample: ScalingSample, calls: Usage) -> Resize | None:
-        if self._warm_up > 0:  # calls that began at the old size say nothing of the new one
+        # Calls that began at the old size say nothing of the new one.
+        if sample.busy > 1.25 * sample.workers + 1:
+            return None
+        if self._warm_up > 0:
             self._warm_up -= sample.elapsed
             return None
         self._round.add(sample)
@@ -108,6 +119,9 @@ class LimitSearch:
 
     def _confirm(self, workers: int, reading: Reading) -> Resize | None:
         if self._round.completed < _CONFIRMING_CALLS and not reading.complete:
+            return None
+        if self._steps_up and reading.slowdown < HEADROOM:
+            self._mode = self._climb
             return None
         if self._steps_up:
             self._too_many = workers
@@ -166,11 +180,13 @@ class LimitSearch:
     def _grow(self, workers: int, factor: float) -> Resize:
         seen = self._round
         useful = math.ceil(seen.occupied / _LEAST_UTILISATION)
-        if self._passed is not None:  # half this size, so surely below the limit
+        if (
+            self._passed is not None and self._passed.completed
+        ):  # half this size, so surely below the limit
             self.baseline.add(self._passed)
         self._passed = seen
-        if seen.resting_time > _MOST_RESTING * seen.worker_time:
-            return self._move(workers, "workers are waiting for a rate or a retry")
+        if seen.held_time > _MOST_HELD * seen.worker_time:
+            return self._move(workers, "workers are waiting for a rate, or for fewer failures")
         if useful < workers:
             return self._move(useful, "workers are idle though input is waiting")
         if workers >= self._maximum:  # it can't probe upwards, but must still probe down

@@ -22,13 +22,19 @@ class ScalingSample:
         arrived: Sends that took effect in the interval, including those that were refused.
         refused: Items that the chain dropped, rejected or redirected in the interval.
         sends_held: Sends that began to wait in the interval.
-        completed: Items whose call ended in the interval.
+        completed: Items whose call succeeded in the interval.
         call_time: The whole time of those calls.
         call_time_squared: The sum of their squared times.
         busy_time: Time in calls during the interval, summed over the workers.
-        resting_time: Likewise, for time spent waiting for a retry or a rate.
+        resting_time: Likewise, for time spent waiting for a retry, a rate or a pause.
         blocked_time: For how much of the interval the pool's output was full.
         emitted: Items that left the pool's stage in the interval. 0 if it has no output.
+        failed: Attempts that failed in the interval.
+        refusals: Those of them that the back end refused.
+        timeouts: Those of them that timed out.
+        failed_time: The whole time of the attempts that failed.
+        backing_off: Workers that are waiting to try an item again now.
+        troubled: Whether the pool is paused, or narrowed by a burst of failures.
     """
 
     now: float
@@ -49,6 +55,12 @@ class ScalingSample:
     resting_time: float = 0.0
     blocked_time: float = 0.0
     emitted: int = 0
+    failed: int = 0
+    refusals: int = 0
+    timeouts: int = 0
+    failed_time: float = 0.0
+    backing_off: int = 0
+    troubled: bool = False
 
 
 @attrs.frozen

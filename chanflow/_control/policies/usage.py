@@ -14,7 +14,8 @@ class Usage:
     elapsed: float = 0.0
     worker_time: float = 0.0
     busy_time: float = 0.0
-    resting_time: float = 0.0
+    resting_time: float = 0.0  # with that of failed attempts
+    held_time: float = 0.0  # the part of that which more workers would only add to
     blocked_time: float = 0.0
     completed: float = 0.0
     emitted: float = 0.0
@@ -26,7 +27,9 @@ class Usage:
         self.elapsed = self.elapsed * keep + sample.elapsed
         self.worker_time = self.worker_time * keep + sample.workers * sample.elapsed
         self.busy_time = self.busy_time * keep + sample.busy_time
-        self.resting_time = self.resting_time * keep + sample.resting_time
+        self.resting_time = self.resting_time * keep + sample.resting_time + sample.failed_time
+        held = max(0.0, sample.resting_time - sample.backing_off * sample.elapsed)
+        self.held_time = self.held_time * keep + held
         self.blocked_time = self.blocked_time * keep + sample.blocked_time
         self.completed = self.completed * keep + sample.completed
         self.emitted = self.emitted * keep + sample.emitted
@@ -37,6 +40,19 @@ class Usage:
     def time_per_item(self) -> float:
         """Running calls count, so a stall shows before any call ends."""
         return self.busy_time / max(self.completed, 1)
+
+    @property
+    def mean_call(self) -> float:
+        return self.call_time / self.completed if self.completed else 0.0
+
+    @property
+    def slow_call(self) -> float:
+        """The length of the call that a busy worker is typically in."""
+        return self.call_time_squared / self.call_time if self.call_time else 0.0
+
+    @property
+    def throughput(self) -> float:
+        return self.completed / self.elapsed
 
     @property
     def spread(self) -> float:

@@ -312,4 +312,5 @@ class Driver(Segment):
             emitted, figures["fill"] = outlet.emitted(produced), outlet.fill
         left = unseen + step.unfinished + step.operator.held + step.unsent + produced - emitted
         figures.update(abandoned=left if over else 0, blocked=outlet.blocked_seconds)
-        return StageStatistics(step.name, received, emitted, **{"failed": step.failed} | figures)
+        figures.setdefault("failed", step.failed)
+        return StageStatistics(step.name, received, emitted, **figures)

@@ -15,7 +15,6 @@ from ..._base.cancelling import is_cancellation
 from ..._base.contexts import open_bare_nursery
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import TURN_SECONDS
-from ..._control.auto import Auto
 from ..._control.demand import Demand
 from ..._control.scaling import Load
 from ..._workers.jobs.lanes import Job
@@ -52,8 +51,8 @@ class PooledSegment(Driver):
         async with open_bare_nursery() as nursery:
             pool.start(nursery)
             scaling = trio.CancelScope()
-            if isinstance(workers, Auto):
-                scaling = self.shared.steering.scale(pool, workers, self._load)
+            if pool.throttle is not None:
+                scaling = self.shared.steering.steer(pool, workers, self._load)
             try:
                 with self._alive:
                     await super().work()
@@ -196,6 +195,7 @@ class PooledSegment(Driver):
             "failed": step.failed + pool.failed,
             "workers": pool.size,
             "busy": pool.mean_busy_time(),
+            "paused": pool.is_paused and not over,
             "starved": intake.starved.seconds,
         }
         unseen = received - entered - pool.failed

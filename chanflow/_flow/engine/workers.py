@@ -1,5 +1,6 @@
 """A stage's workers: they make its calls, and file what comes of them in the outbox."""
 
+import math
 from collections.abc import Callable
 from types import CoroutineType
 from typing import Any
@@ -11,6 +12,7 @@ from ..._base.mistakes import SyncFunctionError
 from ..._base.nothing import NOTHING
 from ..._control.auto import Auto, bounds_of
 from ..._remote.calls import Listing
+from ..._workers.blame import Record
 from ..._workers.calls import Caller
 from ..._workers.generators import gathering, pour
 from ..._workers.jobs.expanding import ExpandingIntake
@@ -19,7 +21,7 @@ from ..._workers.jobs.lanes import Job
 from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
 from ..._workers.jobs.sizes import Sizes
 from ..._workers.jobs.trips import Trips
-from ..._workers.offload.chunks import LostResult
+from ..._workers.offload.chunks import Chunk, LostResult
 from ..._workers.offload.thread import InThread
 from ..._workers.pool import Seat
 from ..._workers.pumps import pour_in_thread
@@ -53,18 +55,23 @@ class StagePool(TaskPool):
         self._iterates = operator.gives is Gives.ITERATED
         self.streams = self._iterates and not whole
         self.bare = operator.gives_the_result and not shape.depth
+        self._must_await = options.must_await
         self.failed = self.surplus = 0
         self.outbox = (Outbox if options.ordered else UnorderedOutbox)(segment.bell)
         rx, in_bulk = segment.inlets[0], not link.is_buffer
-        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, call)
+        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, options.per_key, call)
         self.intake = Intake(supply, self)
+        is_auto = isinstance(options.workers, Auto)
         if isinstance(operator, Expand):
-            self.intake = ExpandingIntake(supply, self, operator.unique, operator.max_pending)
+            may_repeat = bool(call.retry or (is_auto and call.patience))
+            self.intake = ExpandingIntake(
+                supply, self, operator.unique, operator.max_pending, may_repeat
+            )
         self.trips = Trips(self.intake, self._succeed_all, self.start_helper)
         self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self.streams)
         take = (lambda: self.trips.take(self.size)) if self._chunked else self.intake.take
         assert stage.fn is not None
-        super().__init__(stage.name, take, stage.fn, call, segment.shared)
+        super().__init__(stage.name, take, stage.fn, call, segment.shared, is_auto=is_auto)
         self.resize(bounds_of(options.workers)[0])
 
     def resize(self, size: int) -> None:
@@ -73,17 +80,28 @@ class StagePool(TaskPool):
 
     def set_window(self) -> None:
         # A pool that is held near a back end's limit has no spare workers to widen the window
-        # with, so one slow call would stall it. It gets twice the room, up to its maximum's.
+        # with, so one slow call would stall it. In order, it gets the room of its maximum.
         options, shape = self._stage.options, self._shape
         each = 4 if shape.scale == 1 else 2
-        for_workers = each * min(2 * self.size, bounds_of(options.workers)[1])
+        most = bounds_of(options.workers)[1]
+        is_wide = options.ordered and self._sizes is None
+        for_workers = each * (most if is_wide else min(2 * self.size, most))
         for_speed = max(shape.capacity, self.trips.wanted_window // shape.scale)
         if self._sizes is not None:
             for_speed = min(for_speed, self._sizes.most_items, self._sizes.most_results)
         self.intake.window = options.window or max(for_workers, for_speed)
 
-    def on_weighed(self, item_bytes: int, result_bytes: int) -> None:
-        if self._sizes is not None and self._sizes.learn(item_bytes, result_bytes):
+    def new_record(self, seat: Seat) -> Record:
+        # As if it had been overtaken already, so that it starts no pause.
+        return Record(first_stamp=-1) if self.intake.has_failing_key(seat.position) else Record()
+
+    def check_plain(self, result: object) -> None:
+        if self._must_await and not (self.streams and is_async(result)):
+            raise SyncFunctionError(self.name)
+
+    def on_chunk_done(self, chunk: Chunk) -> None:
+        super().on_chunk_done(chunk)
+        if self._sizes is not None and self._sizes.learn(chunk.item_bytes, chunk.result_bytes):
             self._link.narrow(self._sizes.most_items)
             self._segment.outlet.narrow(self._sizes.most_results)
             self.set_window()
@@ -132,7 +150,8 @@ class StagePool(TaskPool):
 
     def _one_at_a_time(self, seat: Seat, caller: Caller) -> Handler:
         intake, outbox, options, turn = self.intake, self.outbox, self._stage.options, self._turn
-        call, must_await, now, entries = caller.call, options.must_await, self.now, outbox.entries
+        call, now, entries = caller.call, self.now, outbox.entries
+        bypassed = self.throttle if call is caller.fn else None
         # A scaling policy and a link's demand need each slow call's own time.
         singly = isinstance(options.workers, Auto) or bool(self._segment.strict_chains)
         simply_filed = self.bare and options.ordered and not intake.lanes
@@ -146,11 +165,20 @@ class StagePool(TaskPool):
                     intake.release(position)
                     break
                 try:
-                    result = call(job[1])
-                    if type(result) is CoroutineType or is_awaitable(result):
-                        result = await result
-                    elif must_await and not (self.streams and is_async(result)):
-                        raise SyncFunctionError(self.name)
+                    if bypassed is not None and bypassed.is_engaged:
+                        due = -math.inf  # this worker may have to retire
+                        result = await caller.attempts(job[1])
+                    else:
+                        try:
+                            result = call(job[1])
+                            if type(result) is CoroutineType or is_awaitable(result):
+                                result = await result
+                            else:
+                                self.check_plain(result)
+                        except Exception as error:
+                            if bypassed is None:
+                                raise
+                            result = await caller.attempts(job[1], error)
                     if simply_filed:  # `_succeed`, inlined
                         entries[position] = result
                         if position == outbox.wanted:
@@ -177,6 +205,7 @@ class StagePool(TaskPool):
         if unfinished is not None:
             job, attempts = unfinished[0], caller.attempts(unfinished[0][1], unfinished[1])
             del unfinished  # the error's traceback will hold this frame
+            seat.position = job[0]
             done += 1
             try:
                 self._succeed(job, await attempts)
@@ -187,6 +216,8 @@ class StagePool(TaskPool):
     @enable_ki_protection
     async def _stream(self, job: Job, results: Any, caller: Caller) -> None:
         """Pass a generator's results on as they come. The operator is then left with none."""
+        if self.throttle is not None:  # a generator may wait for one that the throttle holds
+            self.throttle.stop_holding()
         tx = self.outbox.open_stream(job[0], self._segment.shape.capacity)
         try:
             if isinstance(caller.offload, InThread) and not is_async(results):
@@ -194,7 +225,7 @@ class StagePool(TaskPool):
             else:
                 await pour(results, tx.send, self._segment.shared)
         except Exception as error:
-            self.fail(job, error)
+            self.fail(job, caller.give_up(error))
         else:
             self._succeed(job, [])
         tx.close()
@@ -234,4 +265,4 @@ class StagePool(TaskPool):
             intake.limit = min(intake.limit, position)
             ending = self._segment.failed(self.name, position, error)
             self.outbox.put_failure(position, Special(item, ending), intake.started)
-        intake.release(position)
+        intake.release(position, has_failed=True)

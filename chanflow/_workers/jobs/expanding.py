@@ -33,11 +33,12 @@ class ExpandingIntake(Intake):
         workers: Workers,
         unique: Callable[[Any], Hashable] | None,
         max_pending: int,
+        may_repeat: bool,
     ) -> None:
         super().__init__(supply._replace(in_bulk=False), workers)
         self._unique = unique
         self._max_pending = max_pending
-        self._holds_adds = bool(supply.call.retry or supply.call.run_in)
+        self._holds_adds = may_repeat or bool(supply.call.run_in)
         self._frontier: deque[Any] = deque()
         self._seen: set[Hashable] = set()
         self._stopping = False

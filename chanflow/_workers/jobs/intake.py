@@ -12,7 +12,8 @@ from ..._base.stopwatch import Stopwatch
 from ..._base.turns import current_turn
 from ..._chain.hooks import Watcher
 from ..._chain.receive import Receiver
-from ..calls import CallOptions
+from ..blame import FailingKeys
+from ..options import CallOptions
 from .lanes import Job, Lanes
 
 NO_LIMIT = sys.maxsize  # an int compares with positions faster than math.inf does
@@ -48,6 +49,7 @@ class Supply(NamedTuple):
     in_bulk: bool
     remember: bool
     key: Callable[[Any], Hashable] | None
+    per_key: int
     call: CallOptions
 
 
@@ -69,12 +71,13 @@ class Intake:
         self._now = current_turn().now
         self.starved = Stopwatch(self._now)
         self._rx, self._remember = supply.rx, supply.remember
-        self._rate = rate = supply.call.rate
+        self._rate = rate = supply.call.make_rates()
         self._is_strict = bool(supply.rx._strict_chains())
         self._workers = workers
         self._watcher = Watcher(self._on_arrival)
         self._starving = False
-        self._by_key = Lanes(supply.key) if supply.key else None
+        self._by_key = Lanes(supply.key, supply.per_key) if supply.key else None
+        self._failing_keys = FailingKeys()
         # Just one worker waits for each of a rate's keys, so that the others serve other keys.
         # Generators could take every worker from a job that is set aside, so they go without.
         self._by_rate = None
@@ -143,7 +146,7 @@ class Intake:
     def seconds_to_rate(self) -> float:
         """How long a strict chain's next item must stay there, because of a rate."""
         rate = self._rate
-        return rate._seconds_to_start(self._now) if self._is_strict and rate else 0.0
+        return rate.seconds_to_start(self._now) if self._is_strict and rate else 0.0
 
     def _next_item(self) -> Any:
         if self.ending is not None:
@@ -180,8 +183,14 @@ class Intake:
             if self._is_strict:
                 self._workers.on_ready()
 
-    def release(self, position: int) -> None:
+    def has_failing_key(self, position: int) -> bool:
+        return self._by_key is not None and self._by_key.keys[position] in self._failing_keys
+
+    def release(self, position: int, *, has_failed: bool = False) -> None:
         """That job is over."""
+        failing = self._failing_keys
+        if self._by_key and (has_failed or failing.counts) and position in self._by_key.keys:
+            (failing.on_failure if has_failed else failing.on_success)(self._by_key.keys[position])
         for lanes in self.lanes:
             if position in lanes.keys and (job := lanes.leave(position)):
                 self.put_back(job)

@@ -76,9 +76,8 @@ class Trips:
         self, jobs: list[Job], caller: Caller, workers: int
     ) -> tuple[int, tuple[Job, BaseException] | None]:
         """Run a prefix of ``jobs``. Return how many succeeded, and the one that failed."""
-        assert caller.offload is not None
         try:
-            await caller.offload.prepare(caller.fn)
+            await caller.get_ready()
         except Exception as error:
             return 0, self._give_back(jobs, error)
         if self._intake.limit != NO_LIMIT:

@@ -25,6 +25,8 @@ class WorkerFailed(BaseException):
 class Offload(ABC):
     """Where one worker's calls run."""
 
+    is_prepared = True
+
     async def make_resource(self, factory: Resource[Any]) -> AbstractAsyncContextManager[Any]:
         return await make_on_loop(factory)
 

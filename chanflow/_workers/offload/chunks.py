@@ -38,6 +38,7 @@ class Chunk:
         self.results: list[Any] = []
         self.error: BaseException | None = None
         self.seconds = 0.0
+        self.cpu_seconds: float | None = None  # if it had a process of ours to itself
         self.item_bytes = self.result_bytes = 0  # on average, if they were pickled
 
     def run(self) -> None:

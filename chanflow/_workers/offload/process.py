@@ -52,11 +52,13 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
     async def __aenter__(self) -> OwnResource:
         return OwnResource()
 
+    @property
+    def is_prepared(self) -> bool:  # type: ignore[override]
+        return self._child is not None and not self._child.gone.is_set()
+
     @enable_ki_protection
     async def prepare(self, fn: Callable[[Any], Any]) -> None:
         if self._child is not None:
-            if not self._child.gone.is_set():
-                return
             is_a_loss = self._has_resource  # nobody else would hear that it was never left
             death = await self._bury("between calls, with its resource open")
             if is_a_loss:
@@ -111,6 +113,7 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
         if answer is not None and answer.error is not None:
             outcomes.append(answer.error)
         chunk.accept(outcomes, 0.0 if answer is None else answer.seconds)
+        chunk.cpu_seconds = None if answer is None else answer.cpu_seconds
         if answer is None and chunk.error is None and len(outcomes) < len(items):
             chunk.error = await self._bury("in this call")
 
