@@ -85,7 +85,11 @@ async def test_it_ends_with_each_item_accounted_for_and_no_process_left(seed, tm
     assert errors[BrokenProcessPool] <= len(kills)
     assert set(errors) <= {BrokenProcessPool, trio.TooSlowError}
     assert results == sorted(results)
-    assert sorted(results + failed) == list(range(len(results) + len(failed)))
+    # `on_error` may have heard of later items than the consumer has taken.
+    seen = [number for number in results + failed if results and number <= results[-1]]
+    assert sorted(seen) == list(range(len(seen))) and len({*results, *failed}) == len(
+        results + failed
+    )
     statistics = run.statistics()
     assert statistics.stages[0].received == len(results) + statistics.lost
     if ending in ("input", "stop"):
