@@ -100,6 +100,13 @@ def check_callback(option: str, value: object) -> None:
     check_no_yield(option, value)
 
 
+def check_per_key(key: object, per_key: object) -> None:
+    check_optional(check_sync_callable, key=key)
+    check_count("per_key", per_key)
+    if per_key != 1 and key is None:
+        raise ValueError("per_key limits the calls with equal keys, so it needs key=")
+
+
 def check_option_names(method: str, options: Mapping[str, object], known: Set[str]) -> None:
     if unknown := options.keys() - known:
         raise TypeError(

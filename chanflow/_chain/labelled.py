@@ -15,8 +15,8 @@ import trio
 from .._base.checks import check_weight
 from .._base.raising import add_note
 from .labels import Label, Ledger
-from .options import ChainSettings, Priority, RoundRobin
-from .orders import PriorityIndex, RoundRobinIndex
+from .options import ChainSettings
+from .orders import index_for
 from .overflow import DropOldest, Overflow
 from .state import Chain
 from .waiters import Waiter
@@ -43,11 +43,7 @@ class LabelledChain(Chain[T]):
         self._now: Callable[[], float] = trio.current_time
         self._ledgers = [Ledger(limit) for limit in options.limits]
         self._key = getattr(options.order, "key", None)
-        self._index: PriorityIndex | RoundRobinIndex | None = None
-        if isinstance(options.order, Priority):
-            self._index = PriorityIndex()
-        elif isinstance(options.order, RoundRobin):
-            self._index = RoundRobinIndex(options.order.budget)
+        self._index = index_for(options.order)
         self._line: OrderedDict[Waiter, None] = OrderedDict()
         self._aside: dict[Quota, OrderedDict[Waiter, None]] = {}
         self._aside_at: dict[Waiter, Quota] = {}

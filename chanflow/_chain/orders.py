@@ -1,13 +1,28 @@
-"""Which buffered item leaves next, and which is evicted, under each order but `Fifo`."""
+"""Which buffered item leaves next, and which is evicted, under each order."""
 
 from bisect import bisect_left, insort
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 from .labels import Label
+from .options import Order, Priority, RoundRobin
 
 _BLOCK_LENGTH = 256
+
+
+class FifoIndex:
+    def __init__(self) -> None:
+        self._labels: OrderedDict[Label, None] = OrderedDict()
+
+    def add(self, label: Label) -> None:
+        self._labels[label] = None
+
+    def pop(self) -> Label:
+        return self._labels.popitem(False)[0]
+
+    def remove(self, label: Label) -> None:
+        del self._labels[label]
 
 
 class PriorityIndex:
@@ -140,3 +155,13 @@ class RoundRobinIndex:
                 del self._by_length[old]
         if new > self._longest or self._longest not in self._by_length:
             self._longest = new
+
+
+Index: TypeAlias = FifoIndex | PriorityIndex | RoundRobinIndex
+
+
+def index_for(order: Order) -> PriorityIndex | RoundRobinIndex | None:
+    """Under `Fifo`, a chain's buffer is its own index."""
+    if isinstance(order, Priority):
+        return PriorityIndex()
+    return RoundRobinIndex(order.budget) if isinstance(order, RoundRobin) else None

@@ -134,6 +134,9 @@ class Chain(Generic[T]):
         if self.plain and len(self.buffer) > self.peak:
             self.peak = len(self.buffer)
 
+    def _can_pop(self) -> bool:
+        return bool(self.buffer)
+
     def pop(self) -> T:
         buffer = self.buffer
         if len(buffer) > self.peak:
@@ -177,7 +180,7 @@ class Chain(Generic[T]):
         if self.receivers:
             self.delivered += 1
             self.receivers.popitem(False)[0].wake(Value(item))
-        elif self.listeners and (listener := self._hungry_listener()):
+        elif self.listeners and (listener := self._hungry_listener(label)):
             self.delivered += 1
             listener.hand(item)
         else:
@@ -300,7 +303,8 @@ class Chain(Generic[T]):
         for listener in listeners:
             listener.notify()
 
-    def _hungry_listener(self) -> Listener | None:
+    def _hungry_listener(self, label: Any = None) -> Listener | None:
+        """Who gets the new item with that label, or else the next buffered one."""
         for listener in self.listeners:
             if listener.wants_item():
                 self.listeners[listener] = self.listeners.pop(listener)  # to the back
@@ -321,7 +325,7 @@ class Chain(Generic[T]):
             if self.receivers and self.buffer:
                 self.delivered += 1
                 self.receivers.popitem(False)[0].wake(Value(self.pop()))
-            elif self.listeners and self.buffer:
+            elif self.listeners and self._can_pop():
                 if listener := self._hungry_listener():
                     self.delivered += 1
                     listener.hand(self.pop())

@@ -108,7 +108,7 @@ class Scaling:
     @property
     def _is_exact(self) -> bool:
         """Whether only the pool's size may hold calls back."""
-        return not (self._pool.may_delay_items and self._throttle.may_hold)
+        return not (self._pool.may_delay_items and self._throttle.holds_to_allowance)
 
     def _allowed(self) -> float:
         allowance = self._throttle.allowance

@@ -12,7 +12,7 @@ from .._base.checks import (
     check_no_yield,
     check_option_names,
     check_optional,
-    check_sync_callable,
+    check_per_key,
     check_type,
 )
 from .._base.mistakes import SyncFunctionError
@@ -106,11 +106,8 @@ class Calling:
         check_type("ordered", self.ordered, bool, "True or False")
         check_optional(check_count, window=self.window)
         check_optional(check_no_yield, on_error=self.on_error)
-        check_optional(check_sync_callable, key=self.key)
         self.call.check_can_pause(is_auto=isinstance(self.workers, Auto))
-        check_count("per_key", self.per_key)
-        if self.per_key != 1 and self.key is None:
-            raise ValueError("per_key limits the calls with equal keys, so it needs key=")
+        check_per_key(self.key, self.per_key)
 
     @property
     def must_await(self) -> bool:

@@ -1,16 +1,19 @@
 """A service's lifetime."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 
-from .._base.checks import check_callable, check_optional
+from .._base.checks import check_callable, check_optional, check_per_key
 from .._base.contexts import async_context, open_bare_nursery
 from .._base.refusals import RefusalTest
+from .._chain.keyed import KeyedChain
+from .._chain.labelled import LabelledChain
 from .._chain.options import FIFO, ChainSettings, Limit, Order
 from .._chain.overflow import Overflow, Reject
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
 from .._workers.options import PATIENCE, CallOptions
+from .performers import Ticket, turn_away
 from .service import Reply, Request, Service
 
 
@@ -25,6 +28,8 @@ async def open_service(
     limits: Iterable[Limit] = (),
     order: Order = FIFO,
     max_age: float | None = None,
+    key: Callable[[Request], Hashable] | None = None,
+    per_key: int = 1,
     name: str | None = None,
     refusal: RefusalTest | None = None,
     patience: float = PATIENCE,
@@ -43,6 +48,8 @@ async def open_service(
         limits: Quotas on waiting requests.
         order: Which waiting request starts next.
         max_age: Seconds after which a waiting request is turned away.
+        key: At most ``per_key`` requests with equal keys run at once. Others go past the rest.
+        per_key: See ``key``.
         name: For errors and statistics; by default, the handler's name.
         refusal: As in `StageOptions`.
         patience: As in `StageOptions`.
@@ -50,6 +57,7 @@ async def open_service(
     check_callable("handler", handler)
     check_optional(check_callable, fallback=fallback)
     check_workers(workers)
+    check_per_key(key, per_key)
     calling = CallOptions(refusal=refusal, patience=patience)
     calling.check(handler)
     calling.check_can_pause(is_auto=isinstance(workers, Auto))
@@ -64,12 +72,16 @@ async def open_service(
         raise ValueError("a redirected request would get no reply; pass fallback=other.call")
     if isinstance(workers, Auto):
         check_can_grow(workers.policy, None, capacity)
+    options.on_drop = turn_away
+    chain: LabelledChain[Ticket] = (
+        LabelledChain(options) if key is None else KeyedChain(options, key, per_key)
+    )
 
     async with open_bare_nursery() as nursery:
         service = Service(
-            name, handler, fallback, options, nursery, calling, isinstance(workers, Auto)
+            name, handler, fallback, chain, nursery, calling, isinstance(workers, Auto)
         )
-        pool, chain = service._pool, service._chain
+        pool = service._pool
         pool.resize(bounds_of(workers)[0])
         nursery.start_soon(service._supervise, name=f"chanflow service {name}")
         service._steering.steer(pool, workers, pool.load)

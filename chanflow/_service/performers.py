@@ -15,6 +15,7 @@ import trio
 from .._base.bell import Bell
 from .._base.calling import call_and_await
 from .._base.nothing import NOTHING
+from .._chain.options import DropReason
 from .._chain.state import Chain
 from .._control.scaling import Load
 from .._workers.blame import Record
@@ -38,6 +39,14 @@ class Ticket(Bell):
         self.deadline = math.inf
         self.seat: Seat | None = None
         self.refusal: OverloadReason | None = None
+
+
+def turn_away(ticket: Ticket, reason: DropReason) -> None:
+    if reason == "overflow":
+        ticket.refusal = "evicted"
+    elif reason == "expired":
+        ticket.refusal = "expired"
+    ticket.ring()
 
 
 class SlowCall:
@@ -85,6 +94,9 @@ class Performers(Pool):
             ticket.refusal = "deadline"
             ticket.ring()
         return NOTHING
+
+    def notify(self) -> None:
+        self.dispatch()  # taking a ticket runs no code of the user's
 
     def load(self) -> Load:
         load = Load.of(self._chain)

@@ -14,9 +14,9 @@ from .._base.calling import call_and_await
 from .._base.turns import current_turn, require_trio
 from .._chain.blocked import react, wait_for_room
 from .._chain.errors import ChainAborted, ChainFull
+from .._chain.keyed import KeyedChain
 from .._chain.labelled import LabelledChain
 from .._chain.labels import Label
-from .._chain.options import ChainSettings, DropReason
 from .._chain.overflow import Overflow
 from .._chain.send import SendChain
 from .._control.decisions import Decision
@@ -55,7 +55,7 @@ class Service(Generic[Request, Reply]):
         name: str,
         handler: Callable[[Request], Awaitable[Reply]],
         fallback: Callable[[Request], Any] | None,
-        options: ChainSettings,
+        chain: LabelledChain[Ticket],
         nursery: trio.Nursery,
         calling: CallOptions,
         is_auto: bool,
@@ -65,8 +65,8 @@ class Service(Generic[Request, Reply]):
         self._fallback = fallback
         self._block = _Block(nursery)
         self._steering = Steering(nursery.start_soon)
-        options.on_drop = self._on_drop
-        self._chain: LabelledChain[Ticket] = LabelledChain(options)
+        self._chain = chain
+        self._keyed = chain if isinstance(chain, KeyedChain) else None
         self._tx: SendChain[Ticket] = SendChain(self._chain)
         self._pool = Performers(name, self._chain, calling, is_auto)
         self._turn = current_turn()
@@ -107,7 +107,7 @@ class Service(Generic[Request, Reply]):
                 raise self._refusal(accepted=False)
             ticket = Ticket(request)
             self._calls += 1
-            outcome = "failed"
+            outcome, label = "failed", None
             try:
                 label = self._chain.label(request)  # type: ignore[arg-type]
                 label.item = ticket
@@ -137,6 +137,8 @@ class Service(Generic[Request, Reply]):
                 raise
             finally:
                 self._outcomes[outcome] += 1
+                if self._keyed is not None and label is not None:
+                    self._keyed.leave(label)
             if self._fallback is None:
                 raise Overloaded(ticket.refusal, request, self._name)
             self._fallbacks += 1
@@ -196,14 +198,6 @@ class Service(Generic[Request, Reply]):
             raise ChainAborted(str(self._chain.refusal()), ticket.request) from None
         if ticket.refusal == "evicted":
             ticket.refusal = "rejected"  # it never had a place
-
-    @staticmethod
-    def _on_drop(ticket: Ticket, reason: DropReason) -> None:
-        if reason == "overflow":
-            ticket.refusal = "evicted"
-        elif reason == "expired":
-            ticket.refusal = "expired"
-        ticket.ring()
 
     def _run(self, fn: Callable[[Request], Any], request: Request) -> Awaitable[Any]:
         """Run user code in the caller's task, such that the service can still stop it."""

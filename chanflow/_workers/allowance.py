@@ -9,15 +9,14 @@ about one call in fifty fails. Three things keep failures from narrowing it for 
   once. Short bursts may be a quota for each second, and timeouts that return at once are
   overload: then it goes back only by the share of the time that was free of them.
 - Failures that persist while it halves don't come from the load. It lets go, and from then on
-  *excuses* that share of them.
+  *excuses* that share of them. Where many are refused even then, `Bottom` decides.
 """
 
 import math
-from typing import Literal, TypeAlias
 
 import attrs
 
-Kind: TypeAlias = Literal["refusal", "timeout", "error"]
+from .bottom import PROBATION_LIMIT, Bottom, Kind
 
 _GIVEN_BACK = 0.02
 _HEADROOM = 1.5  # a limit this far above the calls that run holds nothing back
@@ -93,6 +92,7 @@ class Allowance:
 
     def __init__(self, now: float) -> None:
         self._excuses: dict[Kind, _Excuses] = {}
+        self.bottom = Bottom(now)
         self._calm_since = now
         self._restored_after = -math.inf
         self._let_go()
@@ -109,7 +109,7 @@ class Allowance:
     @property
     def is_idle(self) -> bool:
         """Whether it has no use for news of successes."""
-        return self.limit == math.inf and not self._excuses
+        return self.limit == math.inf and not (self._excuses or self.bottom.gap)
 
     @property
     def usual(self) -> float:
@@ -120,7 +120,15 @@ class Allowance:
     def is_deep_in_a_burst(self) -> bool:
         return self.limit < min(_DEEP_BURST * self.usual, self.usual - 2)
 
+    def count_failure(self, kind: Kind, now: float) -> None:
+        """Any failure, even one that is its item's own doing."""
+        if kind != "error" and self.bottom.fail(self.usual, now):
+            self.limit, self._burst = 1, None
+
     def fail(self, kind: Kind, running: int, waiting: int, started: int, now: float) -> None:
+        if kind != "error" and self.bottom.is_on_probation:
+            self.bottom.narrowing[kind] += 1
+            return
         if (excuses := self._excuses.get(kind)) and excuses.saved >= 1:
             excuses.saved -= 1
             return
@@ -153,6 +161,13 @@ class Allowance:
                 del self._excuses[kind]
         if self._burst is not None and number > self._burst.after:
             self._end_burst(self._burst, number, now)
+        if odds := self.bottom.succeed(self.usual, now):
+            for kind, each in odds.items():
+                self._excuses.setdefault(kind, _Excuses()).learn(each)
+            return self._let_go()
+        if self.bottom.is_on_probation:
+            self.limit, self._burst = PROBATION_LIMIT, None
+            return
         if self.limit == math.inf:
             return self._let_go()
         self._decline.successes += number > self._decline.after

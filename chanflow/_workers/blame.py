@@ -15,8 +15,8 @@ class Record:
     """One item's failed attempts."""
 
     calls: int = 0
-    spent: int = 0
-    refusals: int = 0  # of those spent, the ones that a pause would give back
+    spent: float = 0
+    refusals: float = 0  # of those spent, the ones that a pause would give back
     is_to_blame: bool = False  # it was refused again after others got through
     first_refused: float = math.inf
     stamp: float = math.inf  # attempts with higher numbers came after its last refusal

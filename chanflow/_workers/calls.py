@@ -13,8 +13,8 @@ from .._base.raising import add_note, raise_as_is, set_context, unwrapped
 from .._base.refusals import seconds_refused
 from .._base.turns import TURN_SECONDS
 from .._remote.calls import Unfinished
-from .allowance import Kind
 from .blame import Record
+from .bottom import Kind
 from .functions import is_items_own, not_an_ending
 from .offload.base import Offload
 from .offload.chunks import Chunk
@@ -45,10 +45,11 @@ class Caller:
         self.call: Callable[[Any], Any] = fn if plain else self.attempts
 
     @trio.lowlevel.disable_ki_protection
-    async def attempts(self, item: Any, error: BaseException | None = None) -> Any:
-        """Call until it succeeds or retries run out. ``error`` is a first attempt's."""
+    async def attempts(
+        self, item: Any, error: BaseException | None = None, record: Record | None = None
+    ) -> Any:
+        """Call until it succeeds or retries run out. ``error`` is that of an attempt before."""
         options, timeout, pool = self._options, self.timeout, self._pool
-        record = None
         while True:
             if error is not None and type(error) is not Unfinished:
                 record = record or pool.new_record(self._seat)
@@ -184,7 +185,9 @@ class Caller:
             await throttle.appeal(error, record, told, may_wait=self._pool.may_delay_items)
         if record.spent >= allowed:
             return False
-        delay = 0.0 if retry is None else self._decide(error, retry._delay, max(1, record.spent))
+        delay = (
+            0.0 if retry is None else self._decide(error, retry._delay, max(1, int(record.spent)))
+        )
         if told is None or record.is_to_blame:
             await trio.sleep(max(delay, told or 0))
             return True

@@ -8,15 +8,26 @@ from trio.lowlevel import disable_ki_protection
 
 from .._base.iterating import iterate
 from .._base.kinds import is_awaitable
+from .._base.nothing import do_nothing
 from .._base.supervisor import Supervisor
 from .._base.turns import current_turn
 
 _GATHERED_A_TURN = 1024
 
 
-async def pour(results: Any, put: Callable[[Any], Awaitable[None]], supervisor: Supervisor) -> None:
+async def pour(
+    results: Any,
+    put: Callable[[Any], Awaitable[None]],
+    supervisor: Supervisor,
+    on_first: Callable[[], None] = do_nothing,
+) -> None:
     @disable_ki_protection
     async def consume(items: Iterator[Any], awaited: bool) -> None:
+        for item in items:
+            item = await item if awaited else item
+            on_first()
+            await put(item)
+            break
         for item in items:
             await put(await item if awaited else item)
 

@@ -19,8 +19,8 @@ from trio.lowlevel import Task, enable_ki_protection
 
 from .._base.nothing import NOTHING
 from .._base.turns import TURN_SECONDS, current_turn
-from .allowance import Kind
 from .blame import Record
+from .bottom import Kind
 from .cores import Cores
 from .offload.chunks import Chunk
 from .options import CallOptions

@@ -2,17 +2,21 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import trio
 
 from .._base.iterating import close, close_unread
-from .._base.nothing import NOTHING
+from .._base.kinds import is_async
+from .._base.nothing import NOTHING, do_nothing
 from .._base.supervisor import Supervisor
 from .._base.threads import in_thread
 from .._chain.send import SendChain
+from .generators import pour
+from .offload.base import Offload
 from .offload.thread import InThread
 
 _PATIENCE = 1.0  # real seconds
@@ -21,7 +25,10 @@ _PATIENCE = 1.0  # real seconds
 class Pump:
     """Sends an iterable's items and closes it, all in the thread that calls `run`."""
 
-    def __init__(self, iterable: Iterable[Any], tx: SendChain[Any]) -> None:
+    def __init__(
+        self, iterable: Iterable[Any], tx: SendChain[Any], on_first: Callable[[], None] = do_nothing
+    ) -> None:
+        self._on_first = on_first
         self.tx = tx.clone_for_thread()
         self.most = math.inf
         self.count = 0
@@ -36,6 +43,8 @@ class Pump:
         try:
             while self.count < self.most and (item := next(iterator, NOTHING)) is not NOTHING:
                 self.in_read = False
+                if not self.count:
+                    self._on_first()
                 self.count += 1
                 send(item)
                 self.in_read = True
@@ -44,10 +53,17 @@ class Pump:
             close(iterator, self.closing_errors.append)
 
 
-async def pour_in_thread(
-    thread: InThread, results: Any, tx: SendChain[Any], supervisor: Supervisor
+async def pour_into(
+    tx: SendChain[Any],
+    results: Any,
+    thread: Offload | None,
+    supervisor: Supervisor,
+    on_first: Callable[[], None],
 ) -> None:
-    pump = Pump(results, tx)
+    """Read a call's generator where the call ran. ``on_first`` is called in trio's thread."""
+    if not isinstance(thread, InThread) or is_async(results):
+        return await pour(results, tx.send, supervisor, on_first)
+    pump = Pump(results, tx, partial(trio.lowlevel.current_trio_token().run_sync_soon, on_first))
     try:
         await trio.lowlevel.checkpoint_if_cancelled()
         await thread.call(pump.run)

@@ -20,8 +20,9 @@ from .._base.mistakes import mark_as_program_error
 from .._base.nothing import do_nothing
 from .._base.raising import add_note
 from .._base.refusals import blames_the_request
-from .allowance import Allowance, Kind
+from .allowance import Allowance
 from .blame import Doubt, Record
+from .bottom import Kind
 
 _PROBE_SECONDS = (0.1, 5.0)  # between those, a quarter of the pause so far
 _LOW_RATE_SECONDS = 3.0
@@ -56,7 +57,7 @@ class Throttle:
         self.allowance = Allowance(trio.current_time()) if narrows else None
         self.patience = patience
         self.is_engaged = True  # until the first success, which a pause needs to know of
-        self.may_hold = True
+        self.holds_to_allowance = True  # if not, only the pool's size keeps to it
         self.pause: Pause | None = None
         self.on_pause: Callable[[str, str], None] = do_nothing
         self.on_change: Callable[[], None] = do_nothing
@@ -66,10 +67,11 @@ class Throttle:
         self._news = ParkingLot()  # of a pause, for those that sit out
         self._busy_seats = busy_seats
         self._running: dict[object, int] = {}
+        self._streaming: set[object] = set()  # they have had their answer, and go on
         self._started = self._answered = self._last_failure = 0
         self._pauses = self._refusals_in_a_row = self._awaiting_verdict = 0
         self._has_succeeded = False
-        self._resumed = self._last_pause_seconds = 0.0
+        self._resumed = self._last_pause_seconds = self._last_start = 0.0
         self._doubt = Doubt()
         self._refused: dict[object, int] = {}  # how often the item in each seat has been
         self._line = trio.StrictFIFOLock()
@@ -106,18 +108,25 @@ class Throttle:
             self._in_line -= 1
 
     def _seconds_to_room(self) -> float:
-        if not self.may_hold:
-            return 0
         if self.pause is not None:
             if self._latest_running() > self._last_failure:
                 return math.inf
             return max(0, self.pause.next_probe - trio.current_time())
-        is_full = self.allowance is not None and len(self._running) + 1 > self.allowance.limit
-        return math.inf if is_full else 0
+        if (allowance := self.allowance) is None:
+            return 0
+        if self.holds_to_allowance and self._one_more > allowance.limit:
+            return math.inf
+        gap = allowance.bottom.gap
+        return gap and max(0, self._last_start + gap - trio.current_time())
+
+    @property
+    def _one_more(self) -> int:
+        return len(self._running) + len(self._streaming) + 1
 
     def _start(self, seat: object) -> None:
         if self.is_engaged:
             self._running[seat] = self._started = self._started + 1
+            self._last_start = trio.current_time()
 
     def is_running(self, seat: object) -> bool:
         return seat in self._running or not self.is_engaged
@@ -126,14 +135,29 @@ class Throttle:
         return next(reversed(self._running.values()), -1)
 
     @enable_ki_protection
+    def stream(self, seat: object) -> None:
+        """Its generator has given a first result."""
+        self.succeed(seat)
+        self._streaming.add(seat)
+
+    @enable_ki_protection
+    def end_stream(self, seat: object) -> bool:
+        """Say whether it had begun."""
+        had_begun = seat in self._streaming
+        self._streaming.discard(seat)
+        return had_begun
+
+    @enable_ki_protection
     def succeed(self, seat: object) -> None:
         number = self._running.pop(seat, None)
         if number is None:
             return
         self._has_succeeded, self._has_run_out = True, False
-        self._doubt.on_success(after_refusals=self._refused.pop(seat, 0))
+        self._doubt.on_success(after_refusals=(refusals := self._refused.pop(seat, 0)))
         if (allowance := self.allowance) is not None:
-            allowance.succeed(number, len(self._running) + 1, trio.current_time())
+            if not refusals:
+                allowance.bottom.on_first_attempt(was_refused=False)
+            allowance.succeed(number, self._one_more, trio.current_time())
         self._on_answer(number, "a probe has succeeded")
         is_free = allowance is None or allowance.is_idle
         is_settled = not (self._in_line or self._refused or self._doubt.items >= 1)
@@ -178,14 +202,23 @@ class Throttle:
         """``told`` is None unless it was refused, and then the seconds that it must wait."""
         if not self.is_engaged:
             self.is_engaged = True
-            self._running = dict.fromkeys(self._busy_seats(), self._started)
+            calling = (each for each in self._busy_seats() if each not in self._streaming)
+            self._running = dict.fromkeys(calling, self._started)
         number = self._running.pop(seat, self._started)
         record.calls += 1
-        record.spent += 1
+        price = 1.0
+        if told is not None and self.allowance is not None and self._can_give_up:
+            price = self.allowance.bottom.price(self.allowance.usual)
+        record.spent += price
+        record.refusals += price * (told is not None)
         record.is_to_blame = told is not None and self._answered > record.first_stamp
         is_its_own = record.is_to_blame or record.calls > 2 or blames_the_request(error)
+        if self.allowance is not None:
+            self.allowance.count_failure(kind, trio.current_time())
+            if told is not None and record.calls == 1:
+                self.allowance.bottom.on_first_attempt(was_refused=True)
         if self.allowance is not None and not is_its_own:
-            running, now = len(self._running) + 1, trio.current_time()
+            running, now = self._one_more, trio.current_time()
             self.allowance.fail(kind, running, self._in_line, self._started, now)
             self.on_change()
         if told is None:
@@ -199,7 +232,6 @@ class Throttle:
     def _on_refusal(self, error: Exception, record: Record, number: int, told: float) -> None:
         now = trio.current_time()
         record.first_refused = min(record.first_refused, now)
-        record.refusals += 1
         has_sat_one_out = record.stamp < math.inf and record.pauses != self._pauses
         # Where a quota runs out, attempts that started together may arrive in any order.
         record.stamp, record.pauses = self._started if told else number, self._pauses
@@ -218,7 +250,7 @@ class Throttle:
 
     def _may_pause(self, record: Record, told: float) -> bool:
         is_worth_it = bool(self._has_succeeded or told) and self._answered <= record.first_stamp
-        return is_worth_it and self._doubt.items < 1 and self.may_hold and self.patience > 0
+        return is_worth_it and self._doubt.items < 1 and self.patience > 0
 
     def _is_unanswered(self) -> bool:
         """No attempt is running that could show the back end to be up."""
@@ -243,8 +275,9 @@ class Throttle:
         pause = None if record.is_to_blame else self.pause
         since = trio.current_time() if pause is None else pause.began
         if since - record.first_refused <= self.patience:
-            record.spent -= record.refusals - keep
-            record.refusals = keep
+            kept = min(keep, record.refusals)
+            record.spent -= record.refusals - kept
+            record.refusals = kept
 
     @enable_ki_protection
     async def appeal(
@@ -254,7 +287,7 @@ class Throttle:
         self._awaiting_verdict += 1
         try:
             while self.pause is None and record.pauses == self._pauses:
-                if self._answered > record.stamp or not (self.may_hold and self.patience):
+                if self._answered > record.stamp or not self.patience:
                     return
                 if self._is_unanswered():
                     if not self._may_pause(record, told):
@@ -307,6 +340,6 @@ class Throttle:
 
     @enable_ki_protection
     def stop_holding(self) -> None:
-        """From now on, only the pool's size keeps to the allowance."""
-        self.may_hold, self.pause = False, None
+        """For generators, which may hold their slots until one that is held back has ended."""
+        self.holds_to_allowance = False
         self._on_end()

@@ -100,9 +100,10 @@ async def refusals_above_n_calls(workers, rng):
     return await job(shedding(rng, TooMany), workers, retry=cf.Retry(5))
 
 
-@scenario(pools=(0.9, 1, 1.1), **NONE_LOST)
-async def refusals_above_a_rate_by_token_bucket(workers, rng):
-    api, limit = Api(rng, limit=math.inf), rng.randint(8, 60)
+async def behind_a_token_bucket(limit, count, workers, rng):
+    """Its rate keeps ``limit`` calls running."""
+    api = Api(rng, limit=math.inf)
+    limit = limit()
     rate, full_at = limit / api.seconds, 0
     burst = rng.uniform(0.1, 1)  # seconds' worth
 
@@ -113,7 +114,22 @@ async def refusals_above_a_rate_by_token_bucket(workers, rng):
         full_at = max(full_at, trio.current_time()) + 1 / rate
 
     api.turn_away = turn_away
-    return await job(api, workers, limit=limit, retry=cf.Retry(5))
+    return await job(api, workers, count, limit, retry=cf.Retry(5))
+
+
+@scenario(pools=(0.9, 1, 1.1), **NONE_LOST)
+async def refusals_above_a_rate_by_token_bucket(workers, rng):
+    return await behind_a_token_bucket(lambda: rng.randint(8, 60), None, workers, rng)
+
+
+@scenario(pools=(1,), goodput=at_least(0.85), lost=at_most(0))
+async def a_rate_of_under_one_call_at_a_time(workers, rng):
+    return await behind_a_token_bucket(lambda: rng.uniform(0.1, 1), 500, workers, rng)
+
+
+@scenario(pools=(1, 1.5), lost=at_most(0), errors=at_most(0.1))
+async def a_rate_of_a_few_calls_at_a_time(workers, rng):
+    return await behind_a_token_bucket(lambda: rng.uniform(1, 8), 1000, workers, rng)
 
 
 def by_fixed_window(count, period, tell):
@@ -187,6 +203,18 @@ async def a_tenth_fail_at_random(workers, rng):
 @scenario(pools=(1.25, 2), goodput=at_least(0.85))
 async def a_tenth_are_refused_at_random(workers, rng):
     return await failing_at_random(TooMany, workers, rng)
+
+
+@scenario(pools=(2, 4))
+async def two_in_five_are_refused_at_random(workers, rng):
+    return await failing_at_random(TooMany, workers, rng, 0.4)
+
+
+@scenario(pools=(1,))
+async def half_time_out_with_no_retry(workers, rng):
+    api = Api(rng)
+    api.turn_away = lambda _: TimeoutError() if rng.random() < 0.5 else None
+    return await job(api, workers)
 
 
 @scenario(goodput=at_least(0.85))

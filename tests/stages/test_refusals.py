@@ -213,6 +213,39 @@ async def test_generators_that_are_refused_narrow_the_pool(autojump_clock):
     assert len(set(await flow.collect())) > 850
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+async def test_generators_are_started_again_after_an_outage(ordered, autojump_clock):
+    async def pages(item):
+        await trio.sleep(0.1)
+        if 2 < trio.current_time() < 32:
+            raise ConnectionRefusedError
+        for page in range(100 if item % 7 == 1 else 2):  # more than its stream holds
+            yield item, page
+
+    flow = cf.source(range(900)).flat_map(pages, workers=cf.Auto(1, 20), ordered=ordered)
+    async with flow.open() as run:
+        results = [result async for result in run]
+    expected = [(item, page) for item in range(900) for page in range(100 if item % 7 == 1 else 2)]
+    assert (results if ordered else sorted(results)) == expected
+    assert {"pause", "resume"} <= {each.change for each in run.decisions}
+    assert trio.current_time() < 50
+
+
+async def test_a_generator_in_a_thread_is_started_again_only_before_its_first_result():
+    calls, failures = itertools.count(), []
+
+    def pages(item):
+        if 1 <= next(calls) <= 2:
+            raise TooMany(0)
+        yield item
+        if item == 2:
+            raise TooMany(0)
+
+    options = {"workers": cf.Auto(1, 1), "run_in": "thread", "on_error": failures.append}
+    assert await cf.source(range(4)).flat_map(pages, **options).collect() == [0, 1, 2, 3]
+    assert [failure.item for failure in failures] == [2]
+
+
 async def test_expand_keeps_nothing_that_a_refused_call_added(autojump_clock):
     server = Server(0.05, 9)
 

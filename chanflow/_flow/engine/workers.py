@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
@@ -9,12 +10,14 @@ from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from ..._base.kinds import is_async, is_awaitable
 from ..._base.mistakes import SyncFunctionError
-from ..._base.nothing import NOTHING
+from ..._base.nothing import NOTHING, do_nothing
+from ..._base.raising import raise_as_is
+from ..._chain.send import SendChain
 from ..._control.auto import Auto, bounds_of
 from ..._remote.calls import Listing
 from ..._workers.blame import Record
 from ..._workers.calls import Caller
-from ..._workers.generators import gathering, pour
+from ..._workers.generators import gathering
 from ..._workers.jobs.expanding import ExpandingIntake
 from ..._workers.jobs.intake import Intake, Supply
 from ..._workers.jobs.lanes import Job
@@ -22,9 +25,8 @@ from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
 from ..._workers.jobs.sizes import Sizes
 from ..._workers.jobs.trips import Trips
 from ..._workers.offload.chunks import Chunk, LostResult
-from ..._workers.offload.thread import InThread
 from ..._workers.pool import Seat
-from ..._workers.pumps import pour_in_thread
+from ..._workers.pumps import pour_into
 from ..._workers.tasks import Handler, TaskPool
 from ..operators.base import Gives
 from ..operators.expand import Expand
@@ -184,7 +186,7 @@ class StagePool(TaskPool):
                         if position == outbox.wanted:
                             outbox.bell.ring()
                     elif self._iterates and type(result) is not list:
-                        await self._stream(job, result, caller)
+                        await self._stream(seat, job, result, caller)
                     else:
                         self._succeed(job, result)
                 except Exception as error:
@@ -214,21 +216,38 @@ class StagePool(TaskPool):
         self.finish(seat, done)
 
     @enable_ki_protection
-    async def _stream(self, job: Job, results: Any, caller: Caller) -> None:
+    async def _stream(self, seat: Seat, job: Job, results: Any, caller: Caller) -> None:
         """Pass a generator's results on as they come. The operator is then left with none."""
-        if self.throttle is not None:  # a generator may wait for one that the throttle holds
-            self.throttle.stop_holding()
         tx = self.outbox.open_stream(job[0], self._segment.shape.capacity)
         try:
-            if isinstance(caller.offload, InThread) and not is_async(results):
-                await pour_in_thread(caller.offload, results, tx, self._segment.shared)
+            if self.throttle is None:
+                await pour_into(tx, results, caller.offload, self._segment.shared, do_nothing)
             else:
-                await pour(results, tx.send, self._segment.shared)
+                await self._pour_throttled(seat, job, results, caller, tx)
         except Exception as error:
-            self.fail(job, caller.give_up(error))
+            self.fail(job, error)
         else:
             self._succeed(job, [])
         tx.close()
+
+    async def _pour_throttled(
+        self, seat: Seat, job: Job, results: Any, caller: Caller, tx: SendChain[Any]
+    ) -> None:
+        """Until a generator has given a result, it is an attempt that can be made again."""
+        throttle, record = self.throttle, self.new_record(seat)
+        assert throttle is not None
+        throttle.stop_holding()
+        on_first = partial(throttle.stream, seat)
+        while True:
+            try:
+                await pour_into(tx, results, caller.offload, self._segment.shared, on_first)
+            except Exception as error:
+                if throttle.end_stream(seat):
+                    raise_as_is(caller.give_up(error))
+                results = await caller.attempts(job[1], error, record)
+            else:
+                throttle.end_stream(seat)
+                return
 
     def _succeed_all(self, jobs: list[Job], results: list[Any]) -> None:
         if type(self.intake) is Intake and LostResult not in map(type, results):
