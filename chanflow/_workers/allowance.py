@@ -161,12 +161,13 @@ class Allowance:
                 del self._excuses[kind]
         if self._burst is not None and number > self._burst.after:
             self._end_burst(self._burst, number, now)
+        was_on_probation = self.bottom.is_on_probation
         if odds := self.bottom.succeed(self.usual, now):
             for kind, each in odds.items():
                 self._excuses.setdefault(kind, _Excuses()).learn(each)
             return self._let_go()
-        if self.bottom.is_on_probation:
-            self.limit, self._burst = PROBATION_LIMIT, None
+        if self.bottom.is_on_probation or was_on_probation:
+            self.limit, self._burst = PROBATION_LIMIT if self.bottom.is_on_probation else 1, None
             return
         if self.limit == math.inf:
             return self._let_go()

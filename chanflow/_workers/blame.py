@@ -8,6 +8,10 @@ import attrs
 _MOST_KEYS = 1024
 _MOST_DOUBT = 8  # items
 _DOUBT_KEPT = 0.99  # after each success
+_OUTLIVED_KEPT = 0.9
+_OUTLIVED_AT_A_LOW_RATE = 3
+_USUAL_CHANCE = 0.2  # of a refusal, up to which it costs a whole attempt
+_LOWEST_PRICE = 0.05
 
 
 @attrs.define
@@ -15,8 +19,8 @@ class Record:
     """One item's failed attempts."""
 
     calls: int = 0
-    spent: float = 0
-    refusals: float = 0  # of those spent, the ones that a pause would give back
+    spent: int = 0
+    refusals: int = 0  # of those spent, the ones that a pause would give back
     is_to_blame: bool = False  # it was refused again after others got through
     first_refused: float = math.inf
     stamp: float = math.inf  # attempts with higher numbers came after its last refusal
@@ -34,6 +38,17 @@ class Doubt:
     def __init__(self) -> None:
         self.items = 0.0
         self._was_acted_on = False
+        self._refusals_outlived = 0.0  # beyond the first, by recent items that then succeeded
+
+    @property
+    def price_of_a_refusal(self) -> float:
+        """In attempts. Where others got through after many refusals, one says little."""
+        chance = max(_USUAL_CHANCE, self._refusals_outlived / (1 + self._refusals_outlived))
+        return max(_LOWEST_PRICE, math.log(chance, _USUAL_CHANCE))
+
+    def suspect_a_low_rate(self) -> None:
+        """A pause may have been the wait for a low rate limit, which will refuse many more."""
+        self._refusals_outlived = max(self._refusals_outlived, _OUTLIVED_AT_A_LOW_RATE)
 
     def on_given_up(self, *, was_overtaken: bool) -> None:
         if was_overtaken:
@@ -43,6 +58,7 @@ class Doubt:
             self._was_acted_on = True
 
     def on_success(self, *, after_refusals: int) -> None:
+        self._refusals_outlived = max(after_refusals - 1, self._refusals_outlived * _OUTLIVED_KEPT)
         if after_refusals > 1:  # so being refused again proves little here
             self.items = max(0, self.items - _MOST_DOUBT / 2)
         else:

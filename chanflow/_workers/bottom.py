@@ -1,10 +1,9 @@
-"""When calls are refused even one or two at a time: is that a low rate, or chance?
+"""When calls are refused even one or two at a time: is that a low rate limit, or chance?
 
-To find out, a few more run at once, on *probation*. A rate then refuses a larger share of them,
-and from then on calls are spaced out. Chance refuses the same share, so more gets done.
+To find out, a few more run at once, on *probation*. If more gets done, narrowing was no use. If
+not, calls are spaced out to the rate that got through, and the gap closes while none is refused.
 """
 
-import math
 from collections import Counter
 from typing import Literal, TypeAlias
 
@@ -12,15 +11,13 @@ Kind: TypeAlias = Literal["refusal", "timeout", "error"]
 
 PROBATION_LIMIT = 6
 _BOTTOM = 3
-_EVIDENCE = 12  # successes; twice as many end a probation
-_ODDS = (0.25, 3)  # failures for each success; fewer need no probation, and more are no chance
-_MARGIN = 1.5
-_SLACK = 6  # failures
-_WIDEST_GAP = 1.1  # times the seconds that each success took
-_GAP_STEPS = (0.995, 1.1)  # after a success, and a failure
-_USUAL_SHARE = 0.1  # of first attempts that are refused, at which an attempt has its full price
-_LOWEST_PRICE = 0.05
-_SHARE_KEPT = 0.8
+_EVIDENCE = (12, 48)  # successes before a probation: more, each time that one fails
+_PROBATION_LENGTH = 24  # successes
+_FEWEST_FAILURES = 0.25  # for each success, to call for one
+_WORSE = 3  # times as many failures end it early
+_GAIN = 1.5
+_GAP_SHRINKS = 0.995  # after one success, twice over after the next in a row, and so on
+_GAP_GROWS = 1.2
 
 
 class Bottom:
@@ -28,8 +25,8 @@ class Bottom:
 
     def __init__(self, now: float) -> None:
         self._gap = self._widest_gap = self._seconds_each = 0.0
-        self._share_refused = 0.0
-        self._evidence = _EVIDENCE
+        self._in_a_row = 0
+        self._evidence = _EVIDENCE[0]
         self._start_over(now)
 
     def _start_over(self, now: float, odds: float = 0) -> None:
@@ -46,48 +43,38 @@ class Bottom:
         """The least seconds from one call's start to the next."""
         return 0 if self.is_on_probation else self._gap
 
-    def price(self, limit: float) -> float:
-        """How much of an attempt a refusal costs: less, the less it says about its item."""
-        if limit >= _BOTTOM and not (self.is_on_probation or self._gap):
-            return 1
-        share = max(_USUAL_SHARE, self._share_refused)
-        return max(_LOWEST_PRICE, math.log(share, _USUAL_SHARE))
-
-    def on_first_attempt(self, *, was_refused: bool) -> None:
-        self._share_refused += (1 - _SHARE_KEPT) * (was_refused - self._share_refused)
-
     def fail(self, limit: float, now: float) -> bool:
         """Count a refusal or a timeout, and say whether that ends a probation."""
         self._failures += self.is_on_probation or limit < _BOTTOM
-        self._gap = min(self._widest_gap, self._gap * _GAP_STEPS[1])
-        allowed = _SLACK + _MARGIN * self._odds_before * self._successes
-        if not self.is_on_probation or self._failures <= allowed:
-            return False
-        self._evidence *= 2
-        self._space_out()
-        self._start_over(now)
-        return True
+        self._gap, self._in_a_row = min(self._widest_gap, self._gap * _GAP_GROWS), 0
+        allowed = _WORSE * (PROBATION_LIMIT + self._odds_before * self._successes)
+        if is_over := self.is_on_probation and self._failures > allowed:
+            self._space_out(now)
+        return is_over
 
     def succeed(self, limit: float, now: float) -> dict[Kind, float]:
-        """Count a success. If that shows it to be chance, return the odds of each kind."""
+        """Count a success. If that passes a probation, return the odds of each kind of failure."""
         self._successes += 1
-        self._gap *= _GAP_STEPS[0] * (self._gap > self._widest_gap / 4)
-        odds = {}
-        if self.is_on_probation:
-            if self._successes == 2 * _EVIDENCE:
-                if _MARGIN * (now - self._since) < self._seconds_each * self._successes:
-                    odds = {kind: n / self._successes for kind, n in self.narrowing.items()}
-                    self._gap = 0
+        self._in_a_row += 1
+        self._gap *= _GAP_SHRINKS**self._in_a_row * (self._gap > self._widest_gap / 4)
+        seconds_each, odds = (now - self._since) / self._successes, {}
+        if not self.is_on_probation:
+            if limit >= _BOTTOM:
+                self._failures, self._successes, self._since = 0, 0, now
+            elif self._successes >= self._evidence:
+                self._seconds_each, before = seconds_each, self._failures / self._successes
+                self._start_over(now, before if before >= _FEWEST_FAILURES else 0)
+        elif self._successes == _PROBATION_LENGTH:
+            if _GAIN * seconds_each > self._seconds_each:
+                self._space_out(now)
+            else:
+                odds = {kind: count / self._successes for kind, count in self.narrowing.items()}
+                self._gap = self._widest_gap = 0
                 self._start_over(now)
-        elif limit >= _BOTTOM:
-            self._failures, self._successes, self._since = 0, 0, now
-        elif self._successes >= self._evidence:
-            self._seconds_each = (now - self._since) / self._successes
-            before, (least, most) = self._failures / self._successes, _ODDS
-            if before > most and not self._gap:
-                self._space_out()
-            self._start_over(now, before if least <= before <= most else 0)
         return odds
 
-    def _space_out(self) -> None:
-        self._gap = self._widest_gap = _WIDEST_GAP * self._seconds_each
+    def _space_out(self, now: float) -> None:
+        # A gap slows what is measured next, so that must never widen it.
+        self._gap = self._widest_gap = self._widest_gap if self._gap else self._seconds_each
+        self._evidence = min(2 * self._evidence, _EVIDENCE[1])
+        self._start_over(now)

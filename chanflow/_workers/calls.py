@@ -181,13 +181,12 @@ class Caller:
         if retry is not None and not self._decide(error, retry._covers, error):
             retry = None
         allowed = 1 if retry is None else retry.attempts
-        if told is not None and record.spent >= allowed:
+        if told is not None and throttle.attempts_spent(record) >= allowed:
             await throttle.appeal(error, record, told, may_wait=self._pool.may_delay_items)
-        if record.spent >= allowed:
+        if throttle.attempts_spent(record) >= allowed:
             return False
-        delay = (
-            0.0 if retry is None else self._decide(error, retry._delay, max(1, int(record.spent)))
-        )
+        failures = max(1, min(record.spent, allowed - 1))
+        delay = 0.0 if retry is None else self._decide(error, retry._delay, failures)
         if told is None or record.is_to_blame:
             await trio.sleep(max(delay, told or 0))
             return True

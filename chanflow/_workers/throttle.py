@@ -75,8 +75,9 @@ class Throttle:
         self._doubt = Doubt()
         self._refused: dict[object, int] = {}  # how often the item in each seat has been
         self._line = trio.StrictFIFOLock()
+        self._front_line = trio.StrictFIFOLock()
         self._in_line = 0
-        self._room = ParkingLot()  # for the first in line
+        self._room = ParkingLot()  # for the first in each line
         self._verdicts = ParkingLot()
 
     @property
@@ -95,17 +96,25 @@ class Throttle:
 
     @enable_ki_protection
     async def wait_to_start(self, seat: object) -> None:
+        """Items that keep being refused go first, or they might always just miss a rate's turn."""
+        line = self._front_line if self._refused.get(seat, 0) > 1 else self._line
         self._in_line += 1
         try:
-            async with self._line:
+            async with line:
                 self._check_patience()
-                while seconds := self._seconds_to_room():
+                while seconds := self._seconds_to_turn(line):
                     with trio.move_on_at(min(trio.current_time() + seconds, self._deadline)):
                         await self._room.park()
                     self._check_patience()
                 self._start(seat)
         finally:
             self._in_line -= 1
+            if line is self._front_line:
+                self._room.unpark_all()
+
+    def _seconds_to_turn(self, line: trio.StrictFIFOLock) -> float:
+        gives_way = line is self._line and self.pause is None and self._front_line.locked()
+        return math.inf if gives_way else self._seconds_to_room()
 
     def _seconds_to_room(self) -> float:
         if self.pause is not None:
@@ -153,10 +162,8 @@ class Throttle:
         if number is None:
             return
         self._has_succeeded, self._has_run_out = True, False
-        self._doubt.on_success(after_refusals=(refusals := self._refused.pop(seat, 0)))
+        self._doubt.on_success(after_refusals=self._refused.pop(seat, 0))
         if (allowance := self.allowance) is not None:
-            if not refusals:
-                allowance.bottom.on_first_attempt(was_refused=False)
             allowance.succeed(number, self._one_more, trio.current_time())
         self._on_answer(number, "a probe has succeeded")
         is_free = allowance is None or allowance.is_idle
@@ -186,12 +193,13 @@ class Throttle:
                 self._last_pause_seconds = min(_LOW_RATE_SECONDS, self._resumed - self.pause.began)
                 self.pause = None
                 self._pauses += 1
+                self._doubt.suspect_a_low_rate()
                 self.on_pause("resume", news)
         self._on_end()
 
     def _on_end(self) -> None:
         if self._in_line:
-            self._room.unpark()
+            self._room.unpark_all()
         if self._awaiting_verdict:
             self._verdicts.unpark_all()
 
@@ -206,17 +214,11 @@ class Throttle:
             self._running = dict.fromkeys(calling, self._started)
         number = self._running.pop(seat, self._started)
         record.calls += 1
-        price = 1.0
-        if told is not None and self.allowance is not None and self._can_give_up:
-            price = self.allowance.bottom.price(self.allowance.usual)
-        record.spent += price
-        record.refusals += price * (told is not None)
+        record.spent += 1
         record.is_to_blame = told is not None and self._answered > record.first_stamp
         is_its_own = record.is_to_blame or record.calls > 2 or blames_the_request(error)
         if self.allowance is not None:
             self.allowance.count_failure(kind, trio.current_time())
-            if told is not None and record.calls == 1:
-                self.allowance.bottom.on_first_attempt(was_refused=True)
         if self.allowance is not None and not is_its_own:
             running, now = self._one_more, trio.current_time()
             self.allowance.fail(kind, running, self._in_line, self._started, now)
@@ -232,6 +234,7 @@ class Throttle:
     def _on_refusal(self, error: Exception, record: Record, number: int, told: float) -> None:
         now = trio.current_time()
         record.first_refused = min(record.first_refused, now)
+        record.refusals += 1
         has_sat_one_out = record.stamp < math.inf and record.pauses != self._pauses
         # Where a quota runs out, attempts that started together may arrive in any order.
         record.stamp, record.pauses = self._started if told else number, self._pauses
@@ -275,9 +278,8 @@ class Throttle:
         pause = None if record.is_to_blame else self.pause
         since = trio.current_time() if pause is None else pause.began
         if since - record.first_refused <= self.patience:
-            kept = min(keep, record.refusals)
-            record.spent -= record.refusals - kept
-            record.refusals = kept
+            record.spent -= record.refusals - keep
+            record.refusals = keep
 
     @enable_ki_protection
     async def appeal(
@@ -302,6 +304,10 @@ class Throttle:
             self._give_back(record)
         finally:
             self._awaiting_verdict -= 1
+
+    def attempts_spent(self, record: Record) -> float:
+        is_patient = self.allowance is not None and self._can_give_up and self.patience > 0
+        return record.spent - is_patient * record.refusals * (1 - self._doubt.price_of_a_refusal)
 
     async def sit_out(self, seconds: float) -> None:
         """Wait that long, unless patience runs out first."""

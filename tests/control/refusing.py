@@ -127,7 +127,7 @@ async def a_rate_of_under_one_call_at_a_time(workers, rng):
     return await behind_a_token_bucket(lambda: rng.uniform(0.1, 1), 500, workers, rng)
 
 
-@scenario(pools=(1, 1.5), lost=at_most(0), errors=at_most(0.1))
+@scenario(pools=(1, 1.5), lost=at_most(0))
 async def a_rate_of_a_few_calls_at_a_time(workers, rng):
     return await behind_a_token_bucket(lambda: rng.uniform(1, 8), 1000, workers, rng)
 

@@ -23,6 +23,28 @@ def test_a_fixed_pool_uses_its_whole_quota_and_loses_nothing():
     assert (figures["lost"], figures["quota used"]) == (0, 1)
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seconds", [0.02, 1, 8])
+def test_twenty_a_minute_loses_nothing_and_a_raised_limit_is_soon_used(seconds, seed):
+    async def main():
+        full_at, started = 0, []
+
+        async def ask(item):
+            nonlocal full_at
+            if len(started) < 100:
+                if full_at - trio.current_time() > 60:
+                    raise refusing.TooMany
+                full_at = max(full_at, trio.current_time()) + 3
+            started.append(trio.current_time())
+            await trio.sleep(seconds)
+
+        await cf.source(range(1000)).for_each(ask, workers=cf.Auto(1, 500), retry=cf.Retry(5))
+        return trio.current_time() - started[100]
+
+    trio._core._run._r.seed(seed)
+    assert run_virtually(main) < 100 + 60 * seconds  # at the old rate, 2,700 s
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_short_job_is_quick_in_any_order_of_tasks(seed):
     async def main():
