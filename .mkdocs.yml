@@ -5,6 +5,7 @@ nav:
   - select.md
   - pipelines.md
   - errors.md
+  - resuming.md
   - placement.md
   - control.md
   - refusals.md

@@ -72,7 +72,17 @@ async def test_progress_through_a_file_is_in_bytes(tmp_path, capsys):
         await run.receive()
         await trio.sleep(0.1)
     line = capsys.readouterr().err.splitlines()[-1]
-    assert line.startswith("read 2.0 kB of 2.0 kB") and line.endswith("consumer 0.0/s, bottleneck")
+    assert line.startswith("done 2 bytes of 2.0 kB") and line.endswith("consumer 0.0/s, bottleneck")
+
+
+async def test_the_time_remaining_leaves_out_what_was_skipped(tmp_path, autojump_clock, capsys):
+    autojump_clock.autojump_threshold = 0.1  # the state file is kept in a thread
+    await cf.source(range(900), resume=tmp_path / "state").run()
+    flow = cf.source(iter(range(1000)), total=1000, resume=tmp_path / "state").map(sleeper(10))
+    async with flow.open() as run, observe.dashboard(run, interval=10.5):
+        for _ in range(4):
+            await run.receive()
+    assert "done 903 of 1,000 items, 0:16:59 left" in capsys.readouterr().err
 
 
 async def test_the_bodys_error_comes_out_bare():

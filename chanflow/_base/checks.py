@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping, Set
 from numbers import Real
 from typing import Any
@@ -68,6 +69,11 @@ def check_weight(weight: object) -> None:
 
 def check_name(option: str, value: object) -> None:
     check_type(option, value, str, "a string")
+
+
+def check_path(option: str, value: Any, remedy: str = "") -> str:
+    check_type(option, value, str | os.PathLike, "a string or a Path", remedy)
+    return os.fsdecode(value)
 
 
 def check_callable(option: str, value: object) -> None:

@@ -100,6 +100,13 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         """The chains that a reader of this end must not read ahead of."""
         return (self._chain,) if self._chain.options.is_strict else ()
 
+    def _unpack(self, item: Any) -> T:
+        """What a caller gets for an item that `_poll` or a hand-off gave it."""
+        return item  # type: ignore[no-any-return]
+
+    def _check_can_share(self, reader: str) -> None:
+        """Refuse a reader that passes items on before it has finished with them."""
+
     def _wind_down(self) -> None:
         """Stop receiving, but only after what the chain has accepted if no other end would."""
         if self._chain.open_receivers == 1 and not self._closed:

@@ -1,1 +1,1 @@
-"""Reading text files. Everything here blocks, and knows nothing of trio."""
+"""Reading and writing files. Everything here blocks, and knows nothing of trio."""

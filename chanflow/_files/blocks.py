@@ -64,20 +64,27 @@ class BlockReader:
         self._decompressor = None if kind is None else Decompressor(kind)
         with ExitStack() as stack:
             if path == STDIN:
-                self._file = _standard_input()
+                self.file = _standard_input()
             else:
                 opener = _open_without_waiting if _CAN_POLL_PIPES else None
-                self._file = stack.enter_context(open(path, "rb", opener=opener))
+                self.file = stack.enter_context(open(path, "rb", opener=opener))
             self._selector: Any = None
-            if _is_pollable(self._file):
+            if _is_pollable(self.file):
                 self._selector = stack.enter_context(getattr(selectors, _SELECTOR)())
-                self._selector.register(self._file, selectors.EVENT_READ)
-            self._is_ready = self.is_pipe and path == STDIN and _has_buffered_bytes(self._file)
+                self._selector.register(self.file, selectors.EVENT_READ)
+            self._is_ready = self.is_pipe and path == STDIN and _has_buffered_bytes(self.file)
             self.close = stack.pop_all().close
 
     @property
     def is_pipe(self) -> bool:
         return self._selector is not None
+
+    @property
+    def can_seek(self) -> bool:
+        return self._decompressor is None and not self.is_pipe
+
+    def seek(self, position: int) -> None:
+        self.position = self.file.seek(position)
 
     def read(self) -> bytes:
         """Return the next bytes, which may be none for now."""
@@ -92,7 +99,7 @@ class BlockReader:
     def _read_raw(self, most: int) -> bytes:
         if self.is_pipe and not (self._is_ready or self._selector.select(_POLL_SECONDS)):
             return b""
-        block: bytes = self._file.read1(most)
+        block: bytes = self.file.read1(most)
         self._is_ready = False
         self.has_ended = not block
         self.position += len(block)

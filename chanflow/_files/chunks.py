@@ -1,6 +1,7 @@
-"""The text of several files, in chunks of whole lines."""
+"""The text of files, in chunks of whole lines."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
 
 import attrs
 
@@ -32,76 +33,108 @@ class TextChunk:
         return iter(lines)
 
 
-class ChunkReader:
-    def __init__(self, paths: Sequence[str], make_splitter: Callable[[str], LineSplitter]) -> None:
+class TextFile:
+    """One open file. An error is kept in `error`, so that the lines before it can go first."""
+
+    is_idle = False  # the last `read` found nothing new, and didn't wait
+
+    def __init__(self, path: str, blocks: BlockReader, splitter: LineSplitter) -> None:
+        self.path = path
+        self.blocks = blocks
+        self.splitter = splitter
+        self.error: Exception | None = None
+        self.has_ended = False
+
+    def read(self) -> list[TextChunk]:
+        """Return the next lines, if there are any yet."""
+        texts, first_line, size = [], self.splitter.lines_seen + 1, 0
+        try:
+            for _ in range(_MOST_READS):
+                size += len(block := self.blocks.read())
+                texts.append(self._feed(block))
+                self.error = self.splitter.error
+                is_enough = self.blocks.has_ended or self.blocks.is_pipe or 2 * size > BLOCK_BYTES
+                if self.error or is_enough:
+                    break
+        except (OSError, EOFError, UnicodeError) as error:
+            self.error = naming(display_name(self.path), error)
+        return [TextChunk(self.path, first_line, text)] if (text := "".join(texts)) else []
+
+    def _feed(self, block: bytes) -> str:
+        self.has_ended = self._is_over()
+        return self.splitter.feed(block, self.has_ended)
+
+    def _is_over(self) -> bool:
+        return self.blocks.has_ended
+
+
+File = TypeVar("File", bound=TextFile)
+
+
+def open_each(
+    paths: Sequence[str], make_splitter: Callable[[str], LineSplitter]
+) -> Iterator[TextFile]:
+    for path in paths:
+        try:
+            blocks = BlockReader(path)
+        except OSError as error:
+            raise naming(display_name(path), error) from error.__cause__
+        yield TextFile(path, blocks, make_splitter(display_name(path)))
+
+
+class ChunkReader(Generic[File]):
+    """Reads ``files`` one after another. The size of ``paths`` is the total."""
+
+    def __init__(self, files: Iterator[File], paths: Sequence[str]) -> None:
         self.total_bytes: int | None = None  # known after the first `read`, unless one is a pipe
-        self.is_pipe = False
-        self._path = ""
+        self.file: File | None = None  # the one that was read last
+        self._files = files
         self._paths = paths
-        self._opened = 0
-        self._make_splitter = make_splitter
-        self._splitter = make_splitter("")
-        self._file: BlockReader | None = None
-        self._error: Exception | None = None
-        self._finished_bytes = 0
+        self._has_run_out = False
+        self._finished_bytes = self._finished_lines = 0
 
     @property
     def bytes_read(self) -> int:
-        file = self._file
-        return self._finished_bytes + (0 if file is None else file.position)
+        file = self.file
+        return self._finished_bytes + (0 if file is None else file.blocks.position)
+
+    @property
+    def lines_read(self) -> int:
+        file = self.file
+        return self._finished_lines + (0 if file is None else file.splitter.lines_seen)
 
     def has_ended(self) -> bool:
         """An error is raised here, once the lines before it have been returned."""
-        if self._error is not None:
-            raise self._error
-        return self._file is None and self._opened == len(self._paths)
+        if self.file is not None and self.file.error is not None:
+            raise self.file.error
+        return self._has_run_out
 
     def read(self, most: int) -> list[TextChunk]:
         """Return the next chunks of one file, if there are any yet. From a pipe, at most one."""
-        chunks = []
-        while chunk := self._read_chunk():
-            chunks.append(chunk)
-            if len(chunks) == most or self.is_pipe or self._error or self._file is None:
-                break
-        return chunks
-
-    def _read_chunk(self) -> TextChunk | None:
-        texts, first_line, size = [], 1, 0
-        try:
-            file = self._file or self._open_next()
-            first_line = self._splitter.lines_seen + 1
-            for _ in range(_MOST_READS):
-                size += len(block := file.read())
-                texts.append(self._splitter.feed(block, file.has_ended))
-                self._error = self._splitter.error
-                if self._error or file.has_ended or file.is_pipe or 2 * size > BLOCK_BYTES:
-                    break
-            if file.has_ended:
-                self.close()
-        except (OSError, EOFError, UnicodeError) as error:
-            self._error = _naming(display_name(self._path), error)
-        return TextChunk(self._path, first_line, text) if (text := "".join(texts)) else None
-
-    def _open_next(self) -> BlockReader:
-        if not self._opened:
+        if self.file is None:
             expect_large_blocks()
             sizes = [size_on_disk(path) for path in self._paths]
             self.total_bytes = None if None in sizes else sum(filter(None, sizes))
-        self._path = self._paths[self._opened]
-        self._opened += 1
-        self._file = file = BlockReader(self._path)
-        self._splitter = self._make_splitter(display_name(self._path))
-        self.is_pipe = file.is_pipe
-        return file
+        if self.file is None or self.file.has_ended:
+            self.close()
+            if (following := next(self._files, None)) is None:
+                self._has_run_out = True
+                return []
+            self._finished_bytes, self._finished_lines = self.bytes_read, self.lines_read
+            self.file = following
+        file, chunks = self.file, []
+        while more := file.read():
+            chunks += more
+            if len(chunks) >= most or file.blocks.is_pipe or file.error or file.has_ended:
+                break
+        return chunks
 
     def close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            self._finished_bytes += file.position
-            file.close()
+        if self.file is not None:
+            self.file.blocks.close()
 
 
-def _naming(name: str, error: Exception) -> Exception:
+def naming(name: str, error: Exception) -> Exception:
     if getattr(error, "filename", None) or isinstance(error, UnicodeDecodeError):
         return error
     named = type(error)(f"{name}: {error}")

@@ -1,5 +1,6 @@
 """`Flow`: the immutable description that users build and open."""
 
+import os
 import signal
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
@@ -14,6 +15,7 @@ from .._base.checks import (
     check_name,
     check_no_yield,
     check_optional,
+    check_path,
     check_period,
     check_sync_callable,
     check_type,
@@ -30,7 +32,7 @@ from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
 from .._workers.resources import Resource
 from .engine.lifetime import Execution
-from .engine.outlets import ChannelOutlet, Outlet
+from .engine.outlets import ChannelOutlet, Collecting, Outlet
 from .operators.base import Operator
 from .operators.batch import Batch
 from .operators.expand import Expand
@@ -41,7 +43,7 @@ from .operators.map import Map
 from .operators.take import Take
 from .plan import Plan
 from .run import Run, open_run
-from .stages import BufferStage, OperatorStage, Stage, StageOptions, ThroughStage
+from .stages import BufferStage, OperatorStage, Stage, StageOptions, ThroughStage, WriteStage
 from .statistics import RunStatistics
 
 T = TypeVar("T", covariant=True)
@@ -68,6 +70,13 @@ class Flow(Generic[T]):
 
     def _then(self, stage: Stage) -> "Flow[Any]":
         return Flow(self._plan.then(stage))
+
+    def _check_not_tracked(self, verb: str, remedy: str) -> None:
+        if self._plan.is_tracked:
+            raise ValueError(
+                f"{verb} can't tell which item each of its results was made from, and ack and "
+                f"resume need to know; {remedy}"
+            )
 
     def _then_operator(self, operator: Operator) -> "Flow[Any]":
         return self._then(OperatorStage(operator, operator.verb))
@@ -211,6 +220,7 @@ class Flow(Generic[T]):
             max_pending: The run fails if more added items than this are waiting to start.
             **options: See `StageOptions`.
         """
+        self._check_not_tracked("expand", "make that a flow of its own, inside a map's function")
         check_count("max_pending", max_pending)
         check_optional(check_sync_callable, unique=unique)
         if options.setdefault("ordered", False):
@@ -265,11 +275,21 @@ class Flow(Generic[T]):
         name: str | None = None,
     ) -> "Flow[U]":
         """Run ``await fn(rx, tx)`` as a stage, which ends when it returns."""
+        self._check_not_tracked("through", "use map, filter, flat_map or batch in its place")
         check_no_yield("through's function", fn)
         check_optional(check_name, name=name)
         if kind_of(fn) == "sync":
             raise TypeError(f"through needs an async def fn(rx, tx), and {name_of(fn)!r} is sync")
         return self._then(ThroughStage(fn, name or name_of(fn)))
+
+    def write_lines(
+        self: "Flow[str]", path: str | os.PathLike[str], *, encoding: str = "utf-8"
+    ) -> "Flow[str]":
+        """Write each string to a file, with a line feed after it, and then pass it on.
+
+        It replaces the file. Under ``resume``, it continues it from what was last saved.
+        """
+        return self._then(WriteStage(check_path("path", path), encoding))
 
     def open(
         self, *, drain_on: Iterable[signal.Signals | int] | signal.Signals = ()
@@ -302,7 +322,7 @@ class Flow(Generic[T]):
     async def collect(self) -> list[T]:
         """Run the flow, and return its results."""
         results: list[T] = []
-        await Execution(self._plan, Outlet(results), timed=False).run_to_the_end()
+        await Execution(self._plan, Collecting(results), timed=False).run_to_the_end()
         return results
 
     @overload

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._base.checks import check_count
 from .._base.contexts import async_context
 from .._base.signals import Draining
 from .._chain.errors import SenderFailed
@@ -16,6 +17,7 @@ from .engine.lifetime import Execution
 from .engine.links import Link, LinkEnd
 from .plan import Plan
 from .statistics import Outcome, RunStatistics
+from .tracking.tracker import Envelope
 
 T = TypeVar("T", covariant=True)
 
@@ -66,7 +68,10 @@ class Run(LinkEnd[T]):
 
     @enable_ki_protection
     def stop(self) -> None:
-        """Stop reading the source. All that was read is finished, and then the run ends."""
+        """Stop reading the source. All that was read is finished, and then the run ends.
+
+        With ``ack`` or ``resume``, what no slow call has begun on is given back.
+        """
         self._execution.stop()
 
     def close(self) -> None:
@@ -99,10 +104,69 @@ class Run(LinkEnd[T]):
         return self._execution.hand_over(cause if is_failure and cause is not None else error)
 
 
+class TrackedRun(Run[T]):
+    """Its link holds envelopes. They pass the end when the task that took them comes back."""
+
+    __slots__ = ("_in_hand",)
+
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(execution)
+        self._in_hand: dict[object, list[Envelope]] = {}
+
+    def _come_back(self) -> None:
+        if envelopes := self._in_hand.pop(_consumer(), None):
+            self._execution.tracker.pass_the_end(envelopes)
+
+    def _unpack(self, envelope: Any) -> T:
+        self._in_hand[_consumer()] = [envelope]
+        return cast(T, envelope[0])
+
+    @enable_ki_protection
+    async def receive(self) -> T:
+        self._come_back()
+        return self._unpack(await Run.receive(self))
+
+    @enable_ki_protection
+    async def __anext__(self) -> T:
+        self._come_back()
+        return self._unpack(await Run.__anext__(self))
+
+    def _poll(self) -> T:
+        self._come_back()
+        return super()._poll()
+
+    @enable_ki_protection
+    def receive_nowait(self) -> T:
+        return self._unpack(super().receive_nowait())
+
+    @enable_ki_protection
+    async def receive_many(self, max_items: int) -> list[T]:
+        check_count("max_items", max_items)
+        await self.receive()
+        envelopes = self._in_hand[_consumer()]
+        if not self._closed:
+            self._chain.take_more(envelopes, max_items - 1)
+        return [envelope[0] for envelope in envelopes]
+
+    def _check_can_share(self, reader: str) -> None:
+        raise ValueError(
+            f"{reader} can't tell when it has finished with the items of a run that has ack or "
+            "resume; add the stages to that run's own flow, or merge() the flows"
+        )
+
+
+def _consumer() -> object:
+    try:
+        return trio.lowlevel.current_task()
+    except RuntimeError:  # `receive_nowait` needs no task
+        return None
+
+
 @async_context
 async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any]]:
     with Draining(drain_on) as draining:
-        run: Run[Any] = Run(execution := Execution(plan))
+        execution = Execution(plan)
+        run: Run[Any] = (Run if execution.books is None else TrackedRun)(execution)
         async with execution:
             if drain_on:
                 execution.start_helper(lambda: draining.watch(run.stop), name="chanflow signals")

@@ -20,6 +20,8 @@ from .._base.refusals import RefusalTest
 from .._chain.options import ChainSettings
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.policies.protocols import PacingPolicy
+from .._files.blocks import STDIN
+from .._files.decompressing import format_of
 from .._workers.functions import kind_of, name_of
 from .._workers.options import CallOptions, RunIn
 from .._workers.rate import Rate
@@ -197,4 +199,23 @@ class ThroughStage:
         return f"through({self.name})"
 
 
-Stage: TypeAlias = OperatorStage | BufferStage | ThroughStage
+@attrs.frozen
+class WriteStage:
+    path: str
+    encoding: str
+
+    def __attrs_post_init__(self) -> None:
+        "".encode(self.encoding)  # refuses a codec that is unknown, or not for text
+        if self.path == STDIN:
+            raise ValueError("write_lines needs a file; for standard output, use for_each(print)")
+        if format_of(self.path):
+            raise ValueError(
+                f"write_lines doesn't compress, so it won't write {self.path}; "
+                "write a plain file, and compress that"
+            )
+
+    def __str__(self) -> str:
+        return f"write_lines({self.path!r})"
+
+
+Stage: TypeAlias = OperatorStage | BufferStage | ThroughStage | WriteStage

@@ -1,23 +1,32 @@
 """The ways to start a flow."""
 
 import inspect
-from collections.abc import AsyncIterable, Iterable
+import os
+from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
 import trio
 
-from .._base.checks import check_count, check_type
+from .._base.checks import (
+    check_count,
+    check_no_yield,
+    check_optional,
+    check_path,
+    check_sync_callable,
+    check_type,
+)
 from .._chain.receive import Receiver
 from .._files.chunks import TextChunk
 from .._select.selector import check_budget
 from .flow import Flow
 from .plan import Plan
-from .sources.base import Source
+from .sources.base import Reader, Reading, Source
 from .sources.channels import ChainReader, ChannelReader
 from .sources.files import FilesSource, Line, Path, numbered_lines
 from .sources.iterables import IterableReader, IterableSource
 from .sources.merge import MergeSource
 from .sources.threads import ThreadReader
+from .tracking.items import Tracking
 
 T = TypeVar("T")
 
@@ -27,11 +36,24 @@ def _start(origin: Source, capacity: int, inputs: tuple[Plan, ...] = ()) -> Flow
     return Flow(Plan(origin, capacity, inputs))
 
 
+def _checked_tracking(ack: Any, nack: Any, resume: Path | None, key: Any) -> Tracking:
+    check_optional(check_no_yield, ack=ack, nack=nack)
+    check_optional(check_sync_callable, key=key)
+    if resume is None and key is not None:
+        raise ValueError("a source's key names its items in the state file, so it needs resume=")
+    return Tracking(ack, nack, None if resume is None else check_path("resume", resume), key)
+
+
 def source(
     items: Iterable[T] | AsyncIterable[T],
     *,
     run_in: Literal["thread"] | None = None,
     capacity: int = 64,
+    total: int | None = None,
+    ack: Callable[[list[T]], object] | None = None,
+    nack: Callable[[list[T]], object] | None = None,
+    resume: Path | None = None,
+    key: Callable[[T], object] | None = None,
 ) -> Flow[T]:
     """Start a flow from an iterable, an async iterable or a receive channel.
 
@@ -41,6 +63,12 @@ def source(
         items: The source.
         run_in: "thread", for an iterable that blocks.
         capacity: The size of the flow's links.
+        total: How many items there are, for `Progress`, if ``items`` has no length.
+        ack: Called, and awaited if need be, with lists of the items that are done: all that was
+            made from them has left the flow.
+        nack: Likewise, as the run ends, with those that were read and are not done.
+        resume: A file that keeps the keys of the items that are done. Later runs skip them.
+        key: Gives an item's key for ``resume``. Strings, numbers and paths are their own.
     """
     if not isinstance(items, (Iterable, AsyncIterable)):
         is_factory = inspect.isgeneratorfunction(items) or inspect.isasyncgenfunction(items)
@@ -51,14 +79,22 @@ def source(
         )
     if run_in not in (None, "thread"):
         raise ValueError(f'a source\'s run_in must be None or "thread", got {run_in!r}')
+    if total is not None:
+        check_count("total", total, 0)
+    tracking = None
+    if ack is not None or nack is not None or resume is not None or key is not None:
+        tracking = _checked_tracking(ack, nack, resume, key)
+    reader: Callable[[Any, Reading], Reader] = IterableReader
     if run_in is not None:
         if not isinstance(items, Iterable):
             raise TypeError("run_in is for sources that block, and this one is async; drop it")
-        return _start(IterableSource(items, ThreadReader), capacity)
-    if not isinstance(items, trio.abc.ReceiveChannel):
-        return _start(IterableSource(items, IterableReader), capacity)
-    reader = ChainReader if isinstance(items, Receiver) else ChannelReader
-    return _start(IterableSource(items, reader), capacity)
+        reader = ThreadReader
+    elif isinstance(items, Receiver):
+        items._check_can_share("source()")
+        reader = ChainReader
+    elif isinstance(items, trio.abc.ReceiveChannel):
+        reader = ChannelReader
+    return _start(IterableSource(items, reader, total, tracking), capacity)
 
 
 @overload
@@ -69,6 +105,8 @@ def read_lines(
     errors: str = ...,
     numbered: Literal[False] = ...,
     max_line: int = ...,
+    resume: Path | None = ...,
+    follow: bool = ...,
     capacity: int = ...,
 ) -> Flow[str]: ...
 @overload
@@ -79,6 +117,8 @@ def read_lines(
     errors: str = ...,
     numbered: Literal[True],
     max_line: int = ...,
+    resume: Path | None = ...,
+    follow: bool = ...,
     capacity: int = ...,
 ) -> Flow[Line]: ...
 def read_lines(
@@ -88,6 +128,8 @@ def read_lines(
     errors: str = "strict",
     numbered: bool = False,
     max_line: int = 2**24,
+    resume: Path | None = None,
+    follow: bool = False,
     capacity: int = 64,
 ) -> Flow[Any]:
     """Start a flow of the lines of text files, without their line ends.
@@ -101,10 +143,12 @@ def read_lines(
         errors: As for `open`.
         numbered: Yield a `Line` in place of the bare text.
         max_line: A line with more characters is a `ValueError`, and is not read whole.
+        resume: A file that keeps which lines are done. Later runs skip them.
+        follow: Read on as the one file grows, and after it is rotated, until the run is stopped.
         capacity: The size of the flow's links.
     """
     split = numbered_lines if numbered else iter
-    return _start(FilesSource(paths, encoding, errors, max_line, split), capacity)
+    return _start(FilesSource(paths, encoding, errors, max_line, split, resume, follow), capacity)
 
 
 def read_chunks(
@@ -113,6 +157,7 @@ def read_chunks(
     encoding: str = "utf-8-sig",
     errors: str = "strict",
     max_line: int = 2**24,
+    resume: Path | None = None,
     capacity: int = 64,
 ) -> Flow[TextChunk]:
     """Start a flow of the text of files, a few hundred kilobytes of whole lines at a time.
@@ -120,7 +165,7 @@ def read_chunks(
     A chunk costs far less to pass on, or to send to a process, than its lines would. The
     arguments and the errors are those of `read_lines`. Links hold an eighth of ``capacity``.
     """
-    return _start(FilesSource(paths, encoding, errors, max_line, None), capacity)
+    return _start(FilesSource(paths, encoding, errors, max_line, None, resume), capacity)
 
 
 def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
@@ -136,4 +181,10 @@ def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
     for flow in flows:
         check_type("each input of merge", flow, Flow, "a Flow", "wrap it in source()")
     check_budget(budget)
-    return _start(MergeSource(budget), capacity, tuple(flow._plan for flow in flows))
+    plans = tuple(flow._plan for flow in flows)
+    if len({os.path.abspath(path) for plan in plans for path in plan.state_files}) > 1:
+        raise ValueError("a run has one state file, so give each source the same resume= path")
+    bare = frozenset(index for index, plan in enumerate(plans) if not plan.is_tracked)
+    return _start(
+        MergeSource(budget, bare if len(bare) < len(plans) else frozenset()), capacity, plans
+    )

@@ -42,10 +42,11 @@ class StageStatistics:
 
 @attrs.frozen
 class Progress:
-    """How much of a source of known size has been read.
+    """How much of a source of known size is finished.
 
     Attributes:
-        done: The amount that has been read.
+        done: The amount whose work is finished, or that an earlier run did. It is an estimate for
+            bytes, and past a ``batch``, a ``flat_map`` or a ``merge``.
         total: The source's size.
         unit: "items", or "bytes" for files. Compressed files count as they are on disk.
     """
@@ -62,12 +63,13 @@ class RunStatistics:
     Attributes:
         stages: The source, then each stage. The inputs of a merge come before it.
         lost: Items dropped, failed or abandoned, over all stages. A list from ``batch`` counts
-            as the items in it.
+            as the items in it. What ``stop()`` gives back to a tracked source is not lost.
         bottleneck: The name of the stage that has held the run up most, or "consumer".
             None until some time has passed.
         outcome: The run's outcome so far.
         elapsed: Seconds since the run was opened, up to its end.
         progress: None unless the size of every source is known.
+        skipped: Items that an earlier run had done, under ``resume``. For files, lines.
     """
 
     stages: tuple[StageStatistics, ...]
@@ -76,3 +78,4 @@ class RunStatistics:
     outcome: Outcome
     elapsed: float
     progress: Progress | None
+    skipped: int = 0

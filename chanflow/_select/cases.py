@@ -61,6 +61,7 @@ class _Receiving(Case[Any]):
         self._end._chain.enqueue_receiver(waiter)
 
     def _result(self, value: Any) -> Any:
+        value = self._end._unpack(value)
         return value if self._then is None else call_interruptibly(self._then, value)
 
 

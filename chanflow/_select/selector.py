@@ -86,6 +86,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         check_optional(check_callback, on_close=on_close)
         for rx in chains.values():
             check_receiver("each chain", rx)
+            rx._check_can_share("a Selector")
         self._budget = budget
         self._on_close = on_close
         self._end_when_empty = end_when_empty
@@ -107,6 +108,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         """Take ownership of ``rx``. Its own ``budget``, if given, acts as its weight."""
         self._check_open()
         check_receiver("rx", rx)
+        rx._check_can_share("a Selector")
         budget = self._budget if budget is None else budget
         check_budget(budget)
         if key in self._members:

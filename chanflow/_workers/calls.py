@@ -98,7 +98,7 @@ class Caller:
                 await self.offload.prepare(self.fn)
         if throttle is not None and throttle.is_engaged and not throttle.try_start(seat):
             self.timeout.stand_down()
-            with pool.resting(seat):
+            with pool.waiting_to_call(seat):
                 await throttle.wait_to_start(seat)
 
     async def _wait_for_rates(self, item: Any, claims: list[Claim] | None) -> None:
@@ -109,7 +109,7 @@ class Caller:
         while claims:
             if throttle is not None:
                 throttle.forget(self._seat)
-            with pool.resting(self._seat):
+            with pool.waiting_to_call(self._seat):
                 await pool.rates.wait_to_start(claims, pool.now)
             if throttle is None or not throttle.is_engaged:
                 return
@@ -160,7 +160,7 @@ class Caller:
             if isinstance(error, OutOfPatience):  # before its call
                 raise error
             told = self._report(throttle, error, record)
-            with pool.resting(self._seat, backing_off=True):
+            with pool.waiting_to_call(self._seat, backing_off=True):
                 if await self._back_off(throttle, error, record, told):
                     return None
             if record.calls > 1:

@@ -11,7 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import attrs
@@ -245,6 +245,12 @@ class Pool(ABC):
             seat.resting_since = None
             assert seat.busy_since is not None
             seat.busy_since += rested
+
+    def waiting_to_call(
+        self, seat: Seat, *, backing_off: bool = False
+    ) -> AbstractContextManager[None]:
+        """A rest that a subclass may cut short, by raising an error that is not the item's."""
+        return self.resting(seat, backing_off=backing_off)
 
     @enable_ki_protection
     def dispatch(self) -> None:

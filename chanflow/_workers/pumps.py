@@ -19,6 +19,8 @@ from .generators import pour
 from .offload.base import Offload
 from .offload.thread import InThread
 
+Pack = Callable[[Any], Any]
+
 _PATIENCE = 1.0  # real seconds
 
 
@@ -26,9 +28,15 @@ class Pump:
     """Sends an iterable's items and closes it, all in the thread that calls `run`."""
 
     def __init__(
-        self, iterable: Iterable[Any], tx: SendChain[Any], on_first: Callable[[], None] = do_nothing
+        self,
+        iterable: Iterable[Any],
+        tx: SendChain[Any],
+        on_first: Callable[[], None] = do_nothing,
+        pack: Pack | None = None,
     ) -> None:
         self._on_first = on_first
+        self._pack = pack
+        self.unsent: list[Any] = []
         self.tx = tx.clone_for_thread()
         self.most = math.inf
         self.count = 0
@@ -37,7 +45,7 @@ class Pump:
         self._iterable = iterable
 
     def run(self) -> None:
-        send = self.tx.send
+        send, pack = self.tx.send, self._pack
         self.in_read = True
         iterator = iter(self._iterable)
         try:
@@ -46,7 +54,11 @@ class Pump:
                 if not self.count:
                     self._on_first()
                 self.count += 1
-                send(item)
+                try:
+                    send(item if pack is None else pack(item))
+                except BaseException:
+                    self.unsent.append(item)
+                    raise
                 self.in_read = True
         finally:
             self.in_read = False
@@ -59,11 +71,15 @@ async def pour_into(
     thread: Offload | None,
     supervisor: Supervisor,
     on_first: Callable[[], None],
+    pack: Pack | None,
 ) -> None:
     """Read a call's generator where the call ran. ``on_first`` is called in trio's thread."""
     if not isinstance(thread, InThread) or is_async(results):
-        return await pour(results, tx.send, supervisor, on_first)
-    pump = Pump(results, tx, partial(trio.lowlevel.current_trio_token().run_sync_soon, on_first))
+        put = tx.send if pack is None else lambda result: tx.send(pack(result))
+        return await pour(results, put, supervisor, on_first)
+    pump = Pump(
+        results, tx, partial(trio.lowlevel.current_trio_token().run_sync_soon, on_first), pack
+    )
     try:
         await trio.lowlevel.checkpoint_if_cancelled()
         await thread.call(pump.run)

@@ -46,6 +46,7 @@ class Row:
 class Snapshot:
     rows: list[Row]
     progress: dict[str, cf.Progress]
+    starting: set[str]  # the runs whose sources have given nothing yet, and may be skipping
 
 
 class Subjects:
@@ -62,16 +63,18 @@ class Subjects:
 
     def snapshot(self) -> Snapshot:
         rows: list[Row] = []
-        progress = {}
+        progress, starting = {}, set()
         for name, subject in self._subjects.items():
             statistics = subject.statistics()
             if isinstance(statistics, cf.RunStatistics):
                 rows += _stage_rows(name, statistics)
                 if statistics.progress is not None:
                     progress[name] = statistics.progress
+                if not statistics.stages[0].emitted:
+                    starting.add(name)
             else:
                 rows.append(_single_row(name, statistics))
-        return Snapshot(rows, progress)
+        return Snapshot(rows, progress, starting)
 
     def decisions(self) -> list[cf.Decision]:
         logs = (getattr(subject, "decisions", ()) for subject in self._subjects.values())

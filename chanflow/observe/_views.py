@@ -1,6 +1,9 @@
 """What the dashboard shows. Users' text goes in as `Text`, so it is never read as markup."""
 
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
@@ -13,6 +16,8 @@ from ._rows import Row, Snapshot, Subjects, label_of, printable
 
 _BAR_WIDTH = 10
 _DECISIONS_SHOWN = 4
+_PACE_SECONDS = 60
+_LONGEST = timedelta(days=999).total_seconds()
 
 
 class View:
@@ -21,11 +26,33 @@ class View:
         self._several = len(subjects) > 1
         self._now = now
         self._first = self._last = (now(), subjects.snapshot())
+        self._history = defaultdict[str, deque[tuple[float, int]]](deque)  # of `Progress.done`
+        self._remember(*self._first)
+
+    def _remember(self, now: float, snapshot: Snapshot) -> None:
+        for subject, progress in snapshot.progress.items():
+            history = self._history[subject]
+            if subject not in snapshot.starting:
+                history.append((now, progress.done))
+            while len(history) > 2 and history[1][0] < now - _PACE_SECONDS:
+                history.popleft()
+
+    def _amount(self, subject: str, progress: cf.Progress) -> str:
+        """With the time that the rest would take at the recent pace."""
+        if history := self._history[subject]:
+            (then, before), (now, done) = history[0], history[-1]
+            if before < done < progress.total:
+                left = (progress.total - done) * (now - then) / (done - before)
+                return (
+                    f"{_amount(progress)}, {timedelta(seconds=math.ceil(min(left, _LONGEST)))} left"
+                )
+        return _amount(progress)
 
     def _advance(self, overall: bool) -> tuple[Snapshot, list[tuple[Row, float]]]:
         """Take a snapshot, with each row's items a second since the last, or the first."""
         then, before = self._first if overall else self._last
         self._last = now, snapshot = self._now(), self._subjects.snapshot()
+        self._remember(now, snapshot)
         pairs = zip(snapshot.rows, before.rows, strict=True)
         return snapshot, [(row, (row.items - old.items) / (now - then or 1)) for row, old in pairs]
 
@@ -50,8 +77,9 @@ class View:
 
     def _footer(self, snapshot: Snapshot) -> Iterator[Text]:
         for subject, progress in snapshot.progress.items():
-            title = f"{printable(subject)} " if self._several else "read "
-            yield Text.assemble(title, _bar(_share(progress), "cyan"), f"  {_amount(progress)}")
+            title = f"{printable(subject)} " if self._several else "done "
+            amount = self._amount(subject, progress)
+            yield Text.assemble(title, _bar(_share(progress), "cyan"), f"  {amount}")
         # Only the latest on each subject, or a busy gate would crowd out the pools.
         latest = {decision.subject: decision for decision in self._subjects.decisions()}
         for decision in sorted(latest.values(), key=lambda each: each.time)[-_DECISIONS_SHOWN:]:
@@ -61,7 +89,7 @@ class View:
 
     def line(self) -> str:
         snapshot, rows = self._advance(overall=False)
-        parts = [f"read {_amount(progress)}" for progress in snapshot.progress.values()]
+        parts = [f"done {self._amount(*each)}" for each in snapshot.progress.items()]
         for row, rate in rows:
             figures = [
                 f"{_rate(rate)}/s",

@@ -23,6 +23,8 @@ from ..._workers.functions import not_an_ending
 from ..operators.base import NO_RESULT, Results
 from ..stages import Failure, OperatorStage
 from ..statistics import StageStatistics
+from .brakes import Brake
+from .envelopes import tagging, tracked
 from .links import Link
 from .profile import Profile
 from .segment import Ended, Segment, absorbs
@@ -54,10 +56,18 @@ class Driver(Segment):
         self._set_aside: list[Any] | None = None  # if set, takes that item in place of the steps
 
     def add(self, stage: OperatorStage) -> Step:
-        step = self.last.next = Step(self.shape, stage)
-        self.last = step
+        shape, brake = self.shape, None
+        if shape.brakes is not None:
+            brake = Brake(self.shared.tracker, lambda: self._seconds_per_call(step), shape.brakes)
+            stage = tracked(stage, self.shared.tracker, brake)
+            self.shape = shape._replace(brakes=(*shape.brakes, brake))
+        step = self.last.next = Step(shape, stage)
+        self.last, step.brake = step, brake
         self.shape = self.shape.after(stage.operator)
         return step
+
+    def _seconds_per_call(self, step: Step) -> float:
+        return step.calls and self._profile.seconds(step) / max(1, self._position(step) + 1)
 
     @abstractmethod
     async def feed(self) -> None:
@@ -183,7 +193,10 @@ class Driver(Segment):
         items = results.items
         if type(items) is not list and type(items) is not tuple:
             step.current = item
-            await iterate(items, partial(self._push, step), self.shared)
+            push, tracker = partial(self._push, step), step.brake and self.shared.tracker
+            await iterate(items, tagging(push, tracker, item[1]) if tracker else push, self.shared)
+            if tracker:
+                tracker.release(item[1])
             step.current = NOTHING
             step.diverted += 1
             return
@@ -237,8 +250,9 @@ class Driver(Segment):
     async def _report(self, step: Step, item: Any, error: Exception) -> None:
         on_error, failure = step.stage.options.on_error, not_an_ending(error)
         assert on_error is not None and isinstance(failure, Exception)
+        bare = item[0] if step.shape.is_tracked else item
         try:
-            result = call_interruptibly(on_error, Failure(step.name, item, failure))
+            result = call_interruptibly(on_error, Failure(step.name, bare, failure))
             if is_awaitable(result):
                 await self._begin_waiting(step, result)
                 result = await call_and_await(lambda: result)
@@ -246,6 +260,8 @@ class Driver(Segment):
         except Exception as handler_error:
             add_note(handler_error, "raised by on_error")
             raise self.failed(step.name, None, handler_error, step) from None
+        if step.shape.is_tracked:
+            self.shared.tracker.release(item[1])
 
     def _begin_stretch(self, origin: Step) -> None:
         outlet, profile = self.outlet, self._profile
@@ -298,6 +314,13 @@ class Driver(Segment):
                 is_sure = options.ordered and options.on_error is None
                 needed = step.operator.items_needed(needed) if is_sure else math.inf
         return needed
+
+    def items_behind(self, results: float) -> float:
+        _, *counts = everything = list(self.origin.count())
+        results += self.outlet.unread(everything[-1][2])
+        for step, entered, produced in reversed(counts):
+            results = step.items_behind(results, entered, produced)
+        return results
 
     def surplus(self, over: bool) -> int:
         surplus = sum(step.surplus_lost(over) for step in self.origin.later())

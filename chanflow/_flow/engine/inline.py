@@ -19,8 +19,10 @@ from ..operators.base import Gives
 from ..sources.base import Reader
 from ..sources.channels import ChainReader
 from ..stages import OperatorStage
-from ..statistics import Progress, StageStatistics
+from ..statistics import StageStatistics
+from ..tracking.items import ItemLedger, Tracking
 from .driver import Driver
+from .envelopes import Admit
 from .links import Link, LinkEnd
 from .segment import Ended
 from .shape import Shape
@@ -62,6 +64,9 @@ class InlineSegment(Driver):
         for link in inputs:
             if link.demand is not None:
                 link.demand.adjust = self._items_wanted
+        self._entry = self.origin  # the last step that is part of the source
+        self._ledger: ItemLedger | None = None
+        self._books = shared.books if shape.is_tracked and not inputs else None
         self._is_async = False  # it has an `async def` stage
         self._holders: list[Step] = []
         self._taken: Iterator[Any] = iter(())  # what is left of a list from the reader
@@ -71,6 +76,14 @@ class InlineSegment(Driver):
         self._reading: trio.CancelScope | None = None
         self._iterating: trio.CancelScope | None = None  # around an async source's iterator
         self._sending: trio.CancelScope | None = None
+
+    def track(self, tracking: Tracking) -> None:
+        """Put the source's items in envelopes."""
+        self._books = books = self.shared.books
+        assert books is not None
+        self._ledger = books.for_items(tracking)
+        self._entry = super().add(OperatorStage(Admit(self._ledger, books.tracker), self.name))
+        self.shape = self.shape._replace(brakes=())
 
     @property
     def only_forwards(self) -> bool:
@@ -86,7 +99,7 @@ class InlineSegment(Driver):
             return True
         if self._is_async:
             return False
-        return kind_of(stage.fn) != "async" or not (self.origin.next or self.reader.is_async)
+        return kind_of(stage.fn) != "async" or not (self._entry.next or self.reader.is_async)
 
     def add(self, stage: OperatorStage) -> Step:
         step = super().add(stage)
@@ -106,6 +119,8 @@ class InlineSegment(Driver):
             if not (needed := self.items_needed()):
                 self.satisfy()
                 return
+            if self._books is not None:
+                await self._books.open()
             reader.begin(needed)
             self._profile.toggle_timing()
             while (items := await self._read()) is not None:
@@ -118,14 +133,19 @@ class InlineSegment(Driver):
                     await iterate(items, self._loop, self.shared)
                 del items
         except Exception as error:
-            if self.inlets:
+            if self.inlets and not reader.has_failed:
                 raise Ended.upstream(error, origin) from None
             origin.failed += 1
             raise self.failed(origin.name, origin.given, error, origin) from None
         finally:
             self.cancel_upstream()
             self.outlet.flush_nowait()  # closing may be slow
-            await reader.aclose()
+            try:
+                await reader.aclose()
+            finally:
+                if self._ledger is not None:  # so that they are handed back
+                    for item in (*copy.copy(self._taken), *reader.leftovers()):
+                        self._ledger.enter(item)
 
     async def _read(self) -> Any:
         while True:
@@ -164,6 +184,8 @@ class InlineSegment(Driver):
     async def _get_ready(self) -> None:
         """Wait until there is demand, and flush what is due."""
         demand = self.outlet.demand
+        if self._books is not None:
+            await self._books.keep_bounded()
         while True:
             # A slow stage works one result ahead, so that it overlaps with the next.
             while demand and not (demand.is_open or self.is_slow):
@@ -196,7 +218,7 @@ class InlineSegment(Driver):
             await self._end_stretch()
             if ran_out or (self._hurried and items is not self._taken):
                 return
-            if self._holders or self.outlet.demand:
+            if self._holders or self.outlet.demand or self._books:
                 await self._get_ready()
 
     async def _loop_async(self, items: Any) -> None:
@@ -205,9 +227,9 @@ class InlineSegment(Driver):
                 await iterate(items, self._loop, self.shared)
         finally:
             late, self._set_aside, self._iterating = self._set_aside, None, None
+            self._taken = iter(late or ())
             self._profile.switch(None)
         if late:  # it came just as `stop` cancelled the wait for it
-            self._taken = iter(late)
             await self._loop(self._taken, False)
 
     # An async generator may hold cancel scopes of its own while it is paused at a yield. They
@@ -246,8 +268,8 @@ class InlineSegment(Driver):
         if self.reader.can_leave:
             self._hurry()
 
-    def progress(self) -> Progress | None:
-        return self.reader.progress(self.origin.given + self._unstarted)
+    def items_behind(self, results: float) -> float:
+        return super().items_behind(results) + (self._unstarted if self.inlets else 0)
 
     @property
     def _unstarted(self) -> int:
@@ -261,8 +283,12 @@ class InlineSegment(Driver):
         origin, unstarted, figures = self.origin, self._unstarted, []
         reading = self._starved.seconds + self._profile.seconds(origin)
         for step, entered, produced in origin.count():
-            if step is origin and not self.inlets:
-                times = {"busy": reading}
+            if step is origin and step is not self._entry:
+                continue
+            if step is self._entry and not self.inlets:
+                failed = step.failed + (origin.failed if step is not origin else 0)
+                times: dict[str, Any] = {"busy": reading, "failed": failed}
+                entered += failed - step.failed
             else:
                 times = {"busy": self._profile.seconds(step), "starved": reading}
             if step is not origin or step.name or step is self.last:

@@ -8,11 +8,13 @@ from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 from ..._base.cancelling import is_cancellation
 from ..._base.raising import raise_as_is
 from ..plan import Plan
-from ..stages import BufferStage
+from ..stages import BufferStage, WriteStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
+from ..tracking.books import Books
+from .exits import tracked_outlet
 from .inline import InlineSegment
 from .links import Buffer, Link
-from .outlets import Outlet
+from .outlets import Collecting, Outlet
 from .shared import Shared
 from .wiring import Wiring
 
@@ -21,8 +23,10 @@ class Execution(Shared):
     """With no ``outlet``, the results go to a link that a `Run` will read."""
 
     def __init__(self, plan: Plan, outlet: Outlet | None = None, *, timed: bool = True) -> None:
-        super().__init__(timed=timed)
+        super().__init__(_books_for(plan) if plan.is_tracked else None, timed=timed)
         _claim(plan)
+        if outlet is not None and self.books is not None:
+            outlet = tracked_outlet(outlet, self.books.tracker)
         self.outcome: Outcome = "running"
         self._stopped = False
         self._raised: BaseException | None = None
@@ -35,9 +39,11 @@ class Execution(Shared):
 
     async def __aenter__(self) -> Self:
         needs_tasks = len(self.segments) > 1 or self.may_linger or self.outlet.is_awaited
-        return await super().__aenter__() if needs_tasks else self
+        return await super().__aenter__() if needs_tasks or self.books else self
 
     def start_segments(self) -> None:
+        if self.books is not None:
+            self.books.start(self)
         for segment in self.segments:
             if segment is not self._in_caller:
                 self.start(segment.run_cancellably, f"chanflow stage {segment.name}")
@@ -67,13 +73,23 @@ class Execution(Shared):
     async def join(self) -> None:
         """Wait until every segment has ended. Raise any error from their clean-up."""
         await self.until(lambda: self.is_idle)
+        await self.wind_up(went_well=False)
         if self.failure is not None and self.outcome != "failed":
             self.outcome = "failed"
             raise_as_is(self.hand_over(self.failure))
 
+    async def wind_up(self, *, went_well: bool) -> None:
+        if self.books is not None:
+            if went_well and isinstance(self.outlet, Collecting):
+                self.tracker.pass_the_end(results := self.outlet.pending)
+                results[:] = [envelope[0] for envelope in results]
+            await self.books.close(self)
+
     def stop(self) -> None:
         if not self.outlet.closed:
             self._stopped = True
+            if self.books is not None:
+                self.tracker.is_stopping = True
             for segment in self.segments:
                 segment.stop()
 
@@ -95,7 +111,7 @@ class Execution(Shared):
         if self.outcome != "running":
             return
         cancelled = error is not None and is_cancellation(error)
-        is_cause = has_read_all or any(each.reader.has_senders for each in self._sources)
+        is_cause = has_read_all or any(each.reader.has_senders for each, _ in self._sources)
         if cancelled and is_cause and self.failure is not None:
             # Others have felt the failure, so it may well be why the consumer is being cancelled.
             self.fail(self.hand_over(self.failure))
@@ -154,23 +170,47 @@ class Execution(Shared):
             outcome=self.outcome,
             elapsed=(self.turn.now() if self._ended is None else self._ended) - self._began,
             progress=self._progress(),
+            skipped=0 if self.books is None else self.books.skipped,
         )
 
     def _progress(self) -> Progress | None:
-        parts = [segment.progress() for segment in self._sources]
+        behind, parts = self._items_behind(), []
+        for source, size in self._sources:
+            finished = max(0, source.origin.given - round(behind[source]))
+            told = None if size is None else Progress(finished, size, "items")
+            parts.append(told or source.reader.progress(finished))
         known = [part for part in parts if part is not None]
         if len(known) < len(parts) or len({part.unit for part in known}) > 1:
             return None
         done, total = sum(part.done for part in known), sum(part.total for part in known)
         return Progress(done, total, known[0].unit)
 
+    def _items_behind(self) -> dict[object, float]:
+        """For each segment, how many of the items that it has taken are not finished."""
+        behind: dict[object, float] = {}
+        for segment in reversed(self.segments):
+            behind[segment] = items = segment.items_behind(behind.get(segment, 0))
+            taken = sum(inlet._chain.delivered for inlet in segment.inlets)
+            for inlet in segment.inlets:
+                behind[inlet._link.sender] = items * inlet._chain.delivered / (taken or 1)
+        return behind
+
+
+def _books_for(plan: Plan) -> Books:
+    sources = sum(each.source.is_tracked for each in plan.with_inputs())
+    return Books(sources, next(iter(plan.state_files), None))
+
 
 def _claim(plan: Plan) -> None:
-    """Refuse a plan that can't run again."""
-    plans = plan.with_inputs()
+    """Refuse a plan that can't run, or can't run again."""
+    plans, writes = plan.with_inputs(), False
     for each in plans:
+        writes |= each.source.resume is not None
         for stage in each.stages:
             if type(stage) is BufferStage:
                 stage.check_can_open()
+            writes |= type(stage) is WriteStage
+    if writes:
+        plan.check_files_differ()
     for each in plans:
         each.source.claim()

@@ -55,13 +55,16 @@ class Link(ChannelOutlet):
         self._usual: tuple[float, int] | None = None  # its capacity and slack, before `narrow`
         if self.shape.depth or self.is_buffer:
             settings = attrs.evolve(settings, on_drop=self._on_drop)
-        self.chain = build_chain(settings)
+        self.chain = self._build_chain(settings)
         self.tx: SendChain[Any] = SendChain(self.chain)
         super().__init__(self.tx)
         self.starved = Stopwatch(self._turn.now)
         if self.strict_chains and not self.is_buffer:
             self.demand = Demand(self.strict_chains, self.shape.capacity, sender.on_demand)
             self.chain.set_gate(self.demand)
+
+    def _build_chain(self, settings: ChainSettings) -> Chain[Any]:
+        return build_chain(settings)
 
     def _on_drop(self, item: Any, reason: DropReason) -> None:
         self.surplus += self.shape.surplus([item])
@@ -135,6 +138,9 @@ class Buffer(Link):
 
     def emitted(self, produced: int) -> int:
         return self.chain.offered
+
+    def unread(self, produced: int) -> int:
+        return super().unread(produced) + self.chain.held + self._abandoned
 
     def items_needed(self) -> float:
         return math.inf if self.strict_chains else super().items_needed()

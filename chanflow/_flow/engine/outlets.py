@@ -53,12 +53,20 @@ class Outlet:
         """How many of the segment's results have been taken."""
         return produced - len(self.unsent())
 
+    def unread(self, produced: int) -> int:
+        """How many of the segment's results have neither reached the next stage nor been shed."""
+        return produced - self.emitted(produced)
+
     def may_end_early(self) -> bool:
         """Whether a later stage may have enough before it has read all that is sent here."""
         return False
 
     def items_needed(self) -> float:
         return math.inf
+
+
+class Collecting(Outlet):
+    """Its results pass the end together, once the run has gone well."""
 
 
 class ChannelOutlet(Outlet):
@@ -73,7 +81,7 @@ class ChannelOutlet(Outlet):
         super().__init__([])
         self._turn = current_turn()
         self.blocked = Stopwatch(self._turn.now)
-        self._tx = tx
+        self.channel = tx
         self._given_up: list[Any] = []
         self._chain_tx = tx if isinstance(tx, SendChain) else None
 
@@ -103,7 +111,7 @@ class ChannelOutlet(Outlet):
                     return
             while pending:
                 try:
-                    await self._tx.send(pending[0])
+                    await self.channel.send(pending[0])
                 except Exception as error:
                     self._given_up += pending
                     pending.clear()

@@ -20,11 +20,13 @@ from ..._control.scaling import Load
 from ..._workers.jobs.lanes import Job
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
+from ..tracking.tracker import Envelope
 from .driver import Driver
 from .links import Link
 from .segment import Ended
 from .shared import Shared
 from .steps import Step
+from .tracked_workers import TrackedPool
 from .workers import StagePool
 
 
@@ -35,7 +37,11 @@ class PooledSegment(Driver):
         self._link = link
         self._step = self.add(stage._replace(fn=None))  # the workers call it
         self._step.fn = self._apply
-        self._pool = pool = StagePool(self, link, stage)
+        self._tracked: TrackedPool | None = None
+        if (brake := self._step.brake) is not None:
+            self._tracked = TrackedPool(self, link, stage, shared.tracker, brake)
+            self._step.fn = self._apply_tracked
+        self._pool = pool = self._tracked or StagePool(self, link, stage)
         self._entries: deque[tuple[Job, Any]] = deque()  # those that the loop is going through
         self._position_applied = 0
         self._blocked = 0.0  # as of the last look
@@ -134,9 +140,13 @@ class PooledSegment(Driver):
             self._copy(entries)
         else:
             self._begin_stretch(self.origin)
+            items = (job[1] for job, _ in entries)
+            if self._tracked is not None:
+                streamed = self._tracked.taken(streamed)
+                items = (pool.intake.unfinished[job[0]] for job, _ in entries)
             await self._give(self._step, streamed)
             self._entries.extend(entries)
-            await self._push(self.origin, (job[1] for job, _ in entries))
+            await self._push(self.origin, items)
         if failure is not None:
             if not isinstance(failure.error, Exception):
                 raise cast(Ended, failure.error)
@@ -148,11 +158,21 @@ class PooledSegment(Driver):
         self._pool.intake.unfinished.pop(self._position_applied, None)
         return self._step.operator.apply(item, result)
 
+    def _apply_tracked(self, envelope: Envelope) -> Any:
+        assert self._tracked is not None
+        (self._position_applied, _), result = self._entries.popleft()
+        del self._pool.intake.unfinished[self._position_applied]
+        return self._step.operator.apply(envelope, self._tracked.passed(envelope, result))
+
+    def _seconds_per_call(self, step: Step) -> float:
+        assert self._tracked is not None
+        return self._tracked.seconds_per_call()
+
     def _position(self, step: Step) -> int:
         return self._position_applied
 
     def stop(self) -> None:
-        self._pool.intake.stop()
+        self._pool.stop()
 
     def interrupt(self) -> None:
         super().interrupt()
@@ -183,6 +203,14 @@ class PooledSegment(Driver):
         hindered = self._pool.intake.starved.seconds + self.outlet.blocked_seconds
         return max(0.0, self._alive.seconds - hindered)
 
+    def items_behind(self, results: float) -> float:
+        unseen = self._received - self.origin.given - self._pool.failed
+        return super().items_behind(results) + unseen
+
+    @property
+    def _received(self) -> int:
+        return self._link.chain.delivered + self._pool.intake.added - self._pool.intake.skipped
+
     def surplus(self, over: bool) -> int:
         unfinished = self._link.shape.surplus(self._pool.intake.unfinished.values()) if over else 0
         return super().surplus(over) + self._pool.surplus + unfinished
@@ -190,7 +218,7 @@ class PooledSegment(Driver):
     def statistics(self, over: bool) -> list[StageStatistics]:
         pool, intake = self._pool, self._pool.intake
         _, (step, entered, produced) = self.origin.count()
-        received = self._link.chain.delivered + intake.added - intake.skipped
+        received = self._received
         figures = {
             "failed": step.failed + pool.failed,
             "workers": pool.size,

@@ -80,6 +80,10 @@ class Segment(ABC):
     def statistics(self, over: bool) -> list[StageStatistics]:
         """One for each of its stages. Nothing counts as abandoned until the run is ``over``."""
 
+    @abstractmethod
+    def items_behind(self, results: float) -> float:
+        """How many of its input's items are not finished, if that many of its results aren't."""
+
     def surplus(self, over: bool) -> int:
         """The `Shape.surplus` of what it has lost."""
         return 0

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..operators.base import Gives, Operator
+from .brakes import Brake
 
 _FEWEST_LISTS = 2
 
@@ -15,10 +16,15 @@ class Shape(NamedTuple):
     capacity: int  # of a default link
     scale: int = 1  # each item was made from up to this many
     depth: int = 0  # the items are lists from `batch`, nested this deep
+    brakes: tuple[Brake, ...] | None = None  # of the stages so far, if the items are in envelopes
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.brakes is not None
 
     def rescaled(self, scale: int, depth: int) -> "Shape":
         capacity = min(self.flow_capacity, max(_FEWEST_LISTS, self.flow_capacity // scale))
-        return Shape(self.flow_capacity, capacity, scale, depth)
+        return Shape(self.flow_capacity, capacity, scale, depth, self.brakes)
 
     def after(self, operator: Operator) -> "Shape":
         gives = operator.gives
@@ -30,7 +36,10 @@ class Shape(NamedTuple):
 
     def surplus(self, items: Iterable[Any]) -> int:
         """How many more than their number these items count as, once they are lost."""
-        return sum(max(0, _count(item, self.depth) - 1) for item in items) if self.depth else 0
+        if not self.depth:
+            return 0
+        bare = (envelope[0] for envelope in items) if self.is_tracked else items
+        return sum(max(0, _count(item, self.depth) - 1) for item in bare)
 
 
 def _count(item: Any, depth: int) -> int:

@@ -7,13 +7,16 @@ from ..._base.supervisor import Supervisor
 from ..._base.turns import current_turn
 from ..._control.steering import Steering
 from ..._workers.resources import Resources
+from ..tracking.books import Books
+from ..tracking.tracker import Tracker
 
 _MOST_NOTES = 10
 
 
 class Shared(Supervisor):
-    def __init__(self, *, timed: bool) -> None:
+    def __init__(self, books: Books | None, *, timed: bool) -> None:
         super().__init__()
+        self.books = books  # if any of its sources is tracked
         self.turn = current_turn()
         self.timed = timed  # someone may look at its statistics
         self._unreported: list[tuple[BaseException, str]] = []
@@ -24,6 +27,11 @@ class Shared(Supervisor):
     @cached_property
     def steering(self) -> Steering:
         return Steering(self.start_helper)
+
+    @property
+    def tracker(self) -> Tracker:
+        assert self.books is not None
+        return self.books.tracker
 
     def record(self, error: BaseException, stage: str, position: int | None) -> None:
         where = f"stage {stage!r}" + ("" if position is None else f", at item {position}")

@@ -12,8 +12,9 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._base.kinds import is_awaitable
 from ..._base.nothing import NOTHING
-from ..operators.base import Operator, Results
+from ..operators.base import Gives, Operator, Results
 from ..stages import OperatorStage
+from .brakes import Brake
 from .shape import Shape
 
 _NO_STAGE = OperatorStage(Operator(), "input")
@@ -37,6 +38,7 @@ class Step:
 
     __slots__ = (
         "awaitable",
+        "brake",
         "calls",
         "current",
         "decides",
@@ -66,6 +68,7 @@ class Step:
         self.next: Step | None = None
         self.passes: type | None = None
         self.awaitable: type | None = None
+        self.brake: Brake | None = None
         self.waits = False
         self.current: Any = NOTHING
         self.diverted = self.failed = self.granted = self.left = 0
@@ -99,6 +102,14 @@ class Step:
     @property
     def unfinished(self) -> bool:
         return self.current is not NOTHING
+
+    def items_behind(self, results: float, entered: int, produced: int) -> float:
+        """How many of its items are not finished, if that many of its results aren't."""
+        held = self.operator.held + self.unfinished + (self.brake.given_back if self.brake else 0)
+        results += self.unsent
+        if self.operator.gives in (Gives.LISTS, Gives.ITERATED):
+            results *= (entered - held) / max(1, produced + self.unsent)
+        return held + results
 
     def surplus_lost(self, over: bool) -> int:
         if not (over and self.shape.depth):

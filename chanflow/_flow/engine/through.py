@@ -55,6 +55,12 @@ class ThroughSegment(Segment):
         self._failed = 1
         return self.failed(self.name, None, error)
 
+    def items_behind(self, results: float) -> float:
+        produced = self.outlet.chain.offered
+        return (
+            (results + self.outlet.unread(produced)) * self._link.chain.delivered / (produced or 1)
+        )
+
     def statistics(self, over: bool) -> list[StageStatistics]:
         produced = self.outlet.chain.offered
         emitted = self.outlet.emitted(produced)

@@ -1,10 +1,13 @@
 """Turning a plan into segments and the links between them."""
 
+import math
+
 from ..._chain.options import ChainSettings
 from ..plan import Plan
 from ..sources.base import Reading
-from ..stages import BufferStage, Stage, ThroughStage
+from ..stages import BufferStage, OperatorStage, ThroughStage, WriteStage
 from .driver import Driver
+from .exits import TrackedBuffer
 from .inline import InlineSegment
 from .links import Buffer, Link
 from .outlets import ChannelOutlet, Outlet
@@ -13,6 +16,7 @@ from .segment import Segment
 from .shape import Shape
 from .shared import Shared
 from .through import ThroughSegment
+from .writing import WritingReader
 
 _WIDEST = 16  # times the usual capacity
 
@@ -22,11 +26,11 @@ class Wiring:
 
     def __init__(self, shared: Shared) -> None:
         self.segments: list[Segment] = []  # each comes after those that it reads from
-        self.sources: list[InlineSegment] = []
+        self.sources: list[tuple[InlineSegment, int | None]] = []  # with the sizes that were given
         self._shared = shared
 
     def to_consumer(self, plan: Plan) -> Link:
-        end = self._wire(plan)
+        end = self._wire(plan, is_whole=True)
         if not isinstance(end, InlineSegment) or end.inlets or end.reader.may_linger:
             return self._link(end)
         # The link holds what its sender could have, so that a quick consumer seldom finds it empty.
@@ -35,14 +39,14 @@ class Wiring:
         return link
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
-        end = self._wire(plan)
+        end = self._wire(plan, is_whole=True)
         # A pool learns how far to work ahead of a strict chain only from a link's demand.
         needs_link = isinstance(end, PooledSegment) and end.strict_chains and outlet.is_awaited
         segment = end if isinstance(end, Driver) and not needs_link else self._inline(end)
         self._finish(segment, outlet)
         return segment
 
-    def _wire(self, plan: Plan) -> Segment | Buffer:
+    def _wire(self, plan: Plan, *, is_whole: bool = False) -> Segment | Buffer:
         shared, capacity = self._shared, plan.capacity
         shape, inputs = Shape(capacity, capacity), [self._link(self._wire(p)) for p in plan.inputs]
         if plan.source.scale > 1:
@@ -52,21 +56,49 @@ class Wiring:
             shape = shape.rescaled(
                 max(shape.scale, link.shape.scale), max(shape.depth, link.shape.depth)
             )
+        if shared.books is not None and plan.is_tracked and plan.source.tracking is None:
+            shape = shape._replace(brakes=sum((link.shape.brakes or () for link in inputs), ()))
         source = InlineSegment(
-            shared, shape, inputs, lambda ends: plan.source.open(Reading(shared, capacity, ends))
+            shared,
+            shape,
+            inputs,
+            lambda ends: plan.source.open(Reading(shared, capacity, ends, shared.books)),
         )
+        if plan.source.tracking is not None:
+            source.track(plan.source.tracking)
         shared.may_linger |= source.reader.may_linger
         if not inputs:
-            self.sources.append(source)
+            self.sources.append((source, plan.source.total))
         end: Segment | Buffer = source
-        for stage in plan.stages:
-            end = self._attach(end, stage)
+        for number, stage in enumerate(plan.stages, 1):
+            if isinstance(stage, WriteStage):
+                end = self._write(end, stage, plan, is_whole and number == len(plan.stages))
+            else:
+                end = self._attach(end, stage)
         return end
 
-    def _attach(self, end: Segment | Buffer, stage: Stage) -> Segment | Buffer:
+    def _write(
+        self, end: Segment | Buffer, stage: WriteStage, plan: Plan, is_last: bool
+    ) -> Segment:
+        link, books = self._link(end, math.inf), self._shared.books
+        saver = books.saver if books is not None and plan.state_files else None
+        return InlineSegment(
+            self._shared,
+            link.shape,
+            [link],
+            lambda ends: WritingReader(ends, stage, saver, is_last),
+        )
+
+    def _attach(
+        self, end: Segment | Buffer, stage: OperatorStage | BufferStage | ThroughStage
+    ) -> Segment | Buffer:
         if isinstance(stage, BufferStage):
             sender = self._inline(end) if isinstance(end, Buffer) else end
-            self._finish(sender, buffer := Buffer(sender, stage))
+            if sender.shape.is_tracked:
+                buffer: Buffer = TrackedBuffer(sender, stage, self._shared.tracker)
+            else:
+                buffer = Buffer(sender, stage)
+            self._finish(sender, buffer)
             return buffer
         if isinstance(stage, ThroughStage):
             return ThroughSegment(self._shared, self._link(end), stage)

@@ -1,7 +1,7 @@
 """A stage's workers: they make its calls, and file what comes of them in the outbox."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -26,7 +26,7 @@ from ..._workers.jobs.sizes import Sizes
 from ..._workers.jobs.trips import Trips
 from ..._workers.offload.chunks import Chunk, LostResult
 from ..._workers.pool import Seat
-from ..._workers.pumps import pour_into
+from ..._workers.pumps import Pack, pour_into
 from ..._workers.tasks import Handler, TaskPool
 from ..operators.base import Gives
 from ..operators.expand import Expand
@@ -41,6 +41,7 @@ class StagePool(TaskPool):
     """An entry in the outbox is ``(job, result)``, or if `bare`, just the result."""
 
     abandons_jobs = True
+    files_in_bulk = True
 
     def __init__(self, segment: Segment, link: Link, stage: OperatorStage) -> None:
         self._segment = segment
@@ -56,15 +57,18 @@ class StagePool(TaskPool):
         whole = bool(call.retry or call.timeout) or call.run_in not in (None, "thread")
         self._iterates = operator.gives is Gives.ITERATED
         self.streams = self._iterates and not whole
-        self.bare = operator.gives_the_result and not shape.depth
+        self.bare = operator.gives_the_result and not (shape.depth or shape.is_tracked)
         self._must_await = options.must_await
         self.failed = self.surplus = 0
         self.outbox = (Outbox if options.ordered else UnorderedOutbox)(segment.bell)
         rx, in_bulk = segment.inlets[0], not link.is_buffer
-        supply = Supply(rx, in_bulk, shape.depth > 0, options.key, options.per_key, call)
+        supply = Supply(
+            rx, in_bulk, shape.depth > 0, options.key, options.per_key, call, shape.is_tracked
+        )
         self.intake = Intake(supply, self)
         is_auto = isinstance(options.workers, Auto)
         if isinstance(operator, Expand):
+            self.files_in_bulk = False
             may_repeat = bool(call.retry or (is_auto and call.patience))
             self.intake = ExpandingIntake(
                 supply, self, operator.unique, operator.max_pending, may_repeat
@@ -202,6 +206,7 @@ class StagePool(TaskPool):
         return handle
 
     async def _make_trip(self, seat: Seat, caller: Caller, jobs: list[Job]) -> None:
+        seat.position = jobs[0][0]
         done, unfinished = await self.trips.make(jobs, caller, self.size)
         self.set_window()
         if unfinished is not None:
@@ -221,7 +226,7 @@ class StagePool(TaskPool):
         tx = self.outbox.open_stream(job[0], self._segment.shape.capacity)
         try:
             if self.throttle is None:
-                await pour_into(tx, results, caller.offload, self._segment.shared, do_nothing)
+                await self._pour(job, results, caller, tx, do_nothing)
             else:
                 await self._pour_throttled(seat, job, results, caller, tx)
         except Exception as error:
@@ -229,6 +234,23 @@ class StagePool(TaskPool):
         else:
             self._succeed(job, [])
         tx.close()
+
+    def _pour(
+        self,
+        job: Job,
+        results: Any,
+        caller: Caller,
+        tx: SendChain[Any],
+        on_first: Callable[[], None],
+    ) -> Awaitable[None]:
+        shared = self._segment.shared
+        return pour_into(tx, results, caller.offload, shared, on_first, self._packer(job))
+
+    def _packer(self, job: Job) -> Pack | None:
+        return None
+
+    def stop(self) -> None:
+        self.intake.stop()
 
     async def _pour_throttled(
         self, seat: Seat, job: Job, results: Any, caller: Caller, tx: SendChain[Any]
@@ -240,7 +262,7 @@ class StagePool(TaskPool):
         on_first = partial(throttle.stream, seat)
         while True:
             try:
-                await pour_into(tx, results, caller.offload, self._segment.shared, on_first)
+                await self._pour(job, results, caller, tx, on_first)
             except Exception as error:
                 if throttle.end_stream(seat):
                     raise_as_is(caller.give_up(error))
@@ -250,7 +272,7 @@ class StagePool(TaskPool):
                 return
 
     def _succeed_all(self, jobs: list[Job], results: list[Any]) -> None:
-        if type(self.intake) is Intake and LostResult not in map(type, results):
+        if self.files_in_bulk and LostResult not in map(type, results):
             entries = results if self.bare else list(zip(jobs, results, strict=True))
             self.outbox.put_all(jobs, entries)
             for position, _ in jobs if self.intake.lanes else ():
@@ -276,8 +298,8 @@ class StagePool(TaskPool):
     def fail(self, job: Job, error: Exception) -> None:
         (position, item), intake = job, self.intake
         self.failed += 1
-        if intake.unfinished.pop(position, NOTHING) is not NOTHING:
-            self.surplus += self._shape.surplus([item])
+        item = intake.unfinished.pop(position, item)  # in its envelope, if it has one
+        self.surplus += self._shape.surplus([item])
         if absorbs(self._stage, error):
             self.outbox.put(position, Special(item, error))
         else:

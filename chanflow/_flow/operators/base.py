@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
 from ..._base.nothing import NOTHING
@@ -44,6 +44,9 @@ class Operator:
     # A call's result for which `apply` would return the item, so that the engine needn't ask.
     keeps_item_on: ClassVar[object] = NOTHING
 
+    # Says of a call's result that nothing more will come of its item.
+    is_spent: Callable[[Any], bool] | None = None
+
     size = 1
     held = 0  # items that it has taken, and that are in no result yet
     has_deadlines = False
@@ -51,6 +54,11 @@ class Operator:
     @property
     def gives_the_result(self) -> bool:
         return type(self).apply is Operator.apply
+
+    @property
+    def holds_items(self) -> bool:
+        """If so, its results must be made from the oldest that it holds."""
+        return type(self).flush is not Operator.flush
 
     def for_run(self) -> Self:
         """The operator for one run. One that has state returns a fresh copy."""

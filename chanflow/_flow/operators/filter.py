@@ -11,6 +11,9 @@ class Filter(Operator):
     gives = Gives.ITEMS
     keeps_item_on = True
 
+    def is_spent(self, result: Any) -> bool:
+        return result is False or result is None
+
     def apply(self, item: Any, result: Any = None) -> Any:
         if not result:
             return NO_RESULT

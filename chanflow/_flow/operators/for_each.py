@@ -10,6 +10,10 @@ class ForEach(Operator):
     verb = "for_each"
     keeps_item_on = None
 
+    def is_spent(self, result: Any) -> bool:
+        check_ran(result)
+        return True
+
     def apply(self, item: Any, result: Any = None) -> Any:
         check_ran(result)
         return item

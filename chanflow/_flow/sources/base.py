@@ -8,6 +8,8 @@ from ..._base.supervisor import Supervisor
 from ..._chain.receive import Receiver
 from ..._chain.state import Chain
 from ..statistics import Progress
+from ..tracking.books import Books
+from ..tracking.items import Tracking
 
 
 class Reader(ABC):
@@ -21,6 +23,7 @@ class Reader(ABC):
     may_linger = False  # it has a task of its own, and after `stop`, `read` may still wait
     strict_chains: tuple[Chain[Any], ...] = ()  # those that nothing may read ahead of
     stopped = False
+    has_failed = False  # what `read` has raised is its own error, and not an input's
 
     def begin(self, most: float) -> None:  # noqa: B027
         """Called before the first `read`. The flow needs no more than ``most`` items."""
@@ -45,8 +48,12 @@ class Reader(ABC):
         """Items that it has taken from the source, and that `read` has not returned."""
         return 0
 
-    def progress(self, items: int) -> Progress | None:
-        """How far it has got, given that this many items have been read."""
+    def leftovers(self) -> list[Any]:
+        """After `aclose`, the items of `read_ahead`."""
+        return []
+
+    def progress(self, finished: int) -> Progress | None:
+        """How far the job has got, given that this many of its items are finished."""
         return None
 
 
@@ -56,12 +63,18 @@ class Reading(NamedTuple):
     supervisor: Supervisor
     capacity: int
     inputs: Sequence[Receiver[Any]]  # the results of `Plan.inputs`
+    books: Books | None
 
 
 class Source(ABC):
     """The immutable description of a source, apart from whether it has been used up."""
 
     scale = 1  # its items are large, so default links hold this many times fewer
+    is_tracked = False
+    tracking: Tracking | None = None  # if the engine is to put its items in their envelopes
+    resume: str | None = None
+    paths: Sequence[str] = ()  # the files that it reads
+    total: int | None = None  # its size, if it was told
 
     def __init__(self, *, single_use: bool) -> None:
         self._single_use = single_use

@@ -81,3 +81,6 @@ class ChannelReader(IterableReader):
     @property
     def read_ahead(self) -> int:
         return len(self._accepted)
+
+    def leftovers(self) -> list[Any]:
+        return self._accepted

@@ -9,6 +9,7 @@ import trio
 from ..._base.iterating import close_unread
 from ..._base.kinds import is_async
 from ..statistics import Progress
+from ..tracking.items import Tracking
 from .base import Reader, Reading, Source
 
 _SEQUENCES = (list, tuple, range)  # iterating these runs no code of the user's
@@ -16,8 +17,17 @@ _USED_UP = (Iterator, AsyncIterator, trio.abc.ReceiveChannel)
 
 
 class IterableSource(Source):
-    def __init__(self, items: Any, open_reader: Callable[[Any, Reading], Reader]) -> None:
+    def __init__(
+        self,
+        items: Any,
+        open_reader: Callable[[Any, Reading], Reader],
+        total: int | None,
+        tracking: Tracking | None,
+    ) -> None:
         super().__init__(single_use=type(items) not in _SEQUENCES and isinstance(items, _USED_UP))
+        self.total = total
+        if tracking is not None:
+            self.is_tracked, self.tracking, self.resume = True, tracking, tracking.resume
         self._items = items
         self._open_reader = open_reader
 
@@ -52,8 +62,8 @@ class IterableReader(Reader):
         if not self._begun:
             await close_unread(self._items, self._reading.supervisor)
 
-    def progress(self, items: int) -> Progress | None:
+    def progress(self, finished: int) -> Progress | None:
         try:
-            return Progress(items, len(self._items), "items")
+            return Progress(finished, len(self._items), "items")
         except Exception:  # it has no length, or a vast one, or a wrapper can't find one
             return None

@@ -11,15 +11,17 @@ from .base import Reader, Reading, Source
 
 
 class MergeSource(Source):
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, bare_inputs: frozenset[int]) -> None:
+        """Items from ``bare_inputs`` need envelopes, as the other inputs are tracked."""
         super().__init__(single_use=False)
+        self._bare_inputs = bare_inputs
         self._budget = budget
 
     def __str__(self) -> str:
         return "merge"
 
     def open(self, reading: Reading) -> Reader:
-        return _MergeReader(reading, self._budget)
+        return _MergeReader(reading, self._budget, self._bare_inputs)
 
 
 class _MergeReader(Reader):
@@ -27,7 +29,8 @@ class _MergeReader(Reader):
     can_leave = False
     can_time_out = True
 
-    def __init__(self, reading: Reading, budget: int) -> None:
+    def __init__(self, reading: Reading, budget: int, bare_inputs: frozenset[int]) -> None:
+        self._bare_inputs = bare_inputs
         inputs = reading.inputs
         self.strict_chains = tuple(chain for rx in inputs for chain in rx._strict_chains())
         # An item from a strict chain must not wait for another input's long turn.
@@ -36,7 +39,7 @@ class _MergeReader(Reader):
     async def read(self, in_bulk: int) -> Any:
         await trio.lowlevel.checkpoint()  # so that a busy input has refilled by its next turn
         try:
-            items = (await self._selector.receive_turn())[1]
+            items = self._alike(*await self._selector.receive_turn())
         except trio.EndOfChannel:
             return None
         return self._one_by_one(items) if self.strict_chains else items
@@ -45,4 +48,8 @@ class _MergeReader(Reader):
         yield from first
         with suppress(trio.WouldBlock, trio.EndOfChannel):
             while True:
-                yield self._selector.receive_nowait()[1]
+                index, item = self._selector.receive_nowait()
+                yield from self._alike(index, [item])
+
+    def _alike(self, index: int, items: list[Any]) -> list[Any]:
+        return [(item, None) for item in items] if index in self._bare_inputs else items

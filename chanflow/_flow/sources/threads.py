@@ -25,7 +25,10 @@ class ThreadReader(IterableReader):
     def __init__(self, items: Iterable[Any], reading: Reading) -> None:
         super().__init__(items, reading)
         self.is_async = False
-        tx, self._rx = open_chain[Any](reading.capacity)
+        self._dropped: list[Any] = []
+        tx, self._rx = open_chain[Any](
+            reading.capacity, on_drop=lambda item, _: self._dropped.append(item)
+        )
         with tx:
             self._pump = DetachablePump(items, tx)
 
@@ -52,3 +55,6 @@ class ThreadReader(IterableReader):
     @property
     def read_ahead(self) -> int:
         return self._pump.count - self._rx.statistics().delivered
+
+    def leftovers(self) -> list[Any]:
+        return self._dropped + self._pump.unsent

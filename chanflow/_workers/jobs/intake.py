@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Hashable
 from itertools import repeat, starmap
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 from ..._base.nothing import NOTHING
@@ -43,6 +44,7 @@ class Supply(NamedTuple):
     Attributes:
         in_bulk: Items may leave the chain before a worker is free.
         remember: Keep the items that have started in `Intake.unfinished`.
+        is_wrapped: Each item is the first of a tuple. Jobs get the item, and the tuple is kept.
     """
 
     rx: Receiver[Any]
@@ -51,6 +53,7 @@ class Supply(NamedTuple):
     key: Callable[[Any], Hashable] | None
     per_key: int
     call: CallOptions
+    is_wrapped: bool
 
 
 class Intake:
@@ -70,7 +73,9 @@ class Intake:
         self.unfinished: dict[int, Any] = {}  # by position; the owner takes them out
         self._now = current_turn().now
         self.starved = Stopwatch(self._now)
-        self._rx, self._remember = supply.rx, supply.remember
+        self.declines: Callable[[Job], bool] | None = None  # may dispose of a job that is next
+        self._rx, self._is_wrapped = supply.rx, supply.is_wrapped
+        self._remember = supply.remember or supply.is_wrapped
         self._rate = rate = supply.call.make_rates()
         self._is_strict = bool(supply.rx._strict_chains())
         self._workers = workers
@@ -100,7 +105,7 @@ class Intake:
                 break
             if (item := self._next_item()) is NOTHING:
                 break
-            job = (self.started, item)
+            job = (self.started, item[0] if self._is_wrapped else item)
             if self._remember:
                 self.unfinished[self.started] = item
             self.started += 1
@@ -114,7 +119,8 @@ class Intake:
         while self.in_bulk and room > 0 and (item := self._next_item()) is not NOTHING:
             items = [item]
             self._rx._chain.take_more(items, room - 1)
-            self.numbered.extend(enumerate(items, self.started))
+            bare = map(itemgetter(0), items) if self._is_wrapped else items
+            self.numbered.extend(enumerate(bare, self.started))
             if self._remember:
                 self.unfinished.update(enumerate(items, self.started))
             self.started += len(items)
@@ -166,6 +172,8 @@ class Intake:
         return item
 
     def _admit(self, job: Job) -> bool:
+        if self.declines is not None and self.declines(job):
+            return False
         try:
             for lanes in self.lanes:
                 if not lanes.enter(job):

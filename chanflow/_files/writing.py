@@ -1,0 +1,109 @@
+"""Writing lines to a file that a later run may cut back and continue."""
+
+import codecs
+import itertools
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
+
+from .fingerprints import fingerprint
+
+
+class Written(NamedTuple):
+    length: int
+    fingerprint: int
+
+
+class LineWriter:
+    """`write` and `sync` may run at once, in two threads."""
+
+    def __init__(self, path: str, encoding: str) -> None:
+        self.path = path
+        self.length = 0
+        self._encoder = codecs.getincrementalencoder(encoding)()
+        self._byte_order_mark = self._encoder.encode("")
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+        self._synced = -1
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def replace(self) -> None:
+        self._file = open(self.path, "wb", buffering=0)  # noqa: SIM115
+        self.write(self._byte_order_mark)
+
+    def fits(self, written: Written) -> bool:
+        with suppress(FileNotFoundError), open(self.path, "rb") as file:
+            is_long_enough = os.fstat(file.fileno()).st_size >= written.length
+            return is_long_enough and fingerprint(file, written.length) == written.fingerprint
+        return not written.length
+
+    def cut_back(self, length: int) -> None:
+        self._file = open(self.path, "a+b", buffering=0)  # noqa: SIM115
+        with self._naming():
+            if not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode):
+                raise OSError("under resume, the output must be a regular file")
+            self.length = self._file.truncate(length)
+            if os.name == "posix":  # or a power failure could lose the file's name
+                folder = os.open(os.path.dirname(os.path.abspath(self.path)), os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+        if not length:
+            self.write(self._byte_order_mark)
+
+    def encode(self, lines: list[str]) -> bytes:
+        return self._encoder.encode("\n".join(lines) + "\n")
+
+    def ends_of(self, lines: list[str], data: bytes) -> Iterator[int]:
+        """Where each line will end in the file, if ``data`` is written next."""
+        lengths = [len(line) + 1 for line in lines]
+        if sum(lengths) != len(data):
+            lengths = [len(self._encoder.encode(line + "\n")) for line in lines]
+        lengths[0] += self.length
+        return itertools.accumulate(lengths)
+
+    def write(self, data: bytes) -> None:
+        """If it fails, it leaves no torn line."""
+        assert self._file is not None
+        with self._lock, self._naming():
+            rest = memoryview(data)
+            try:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except OSError:
+                with suppress(OSError):
+                    self._file.truncate(self.length)
+                raise
+            self.length += len(data)
+
+    def sync(self, length: int) -> Written:
+        """Make the first ``length`` bytes last."""
+        assert self._file is not None
+        with self._naming():
+            if length > self._synced:
+                os.fsync(self._file.fileno())
+                self._synced = length
+            with self._lock:
+                return Written(length, fingerprint(self._file, length))
+
+    def close(self) -> None:
+        if self._file is not None:
+            with self._naming():
+                self._file.close()
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno is None:
+                raise OSError(f"{self.path}: {error}") from None
+            error.filename = self.path
+            raise

@@ -1,0 +1,42 @@
+"""After ``stop()``, a tracked flow's first slow stage gives back the items that it hasn't begun.
+
+They are simply never released. The quick stages before it run on until they are empty.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..tracking.tracker import Tag, Tracker
+
+GIVEN_BACK: Any = object()  # in place of a call's result
+
+_SLOW_SECONDS = 0.002
+
+
+class Brake:
+    """One for each stage that has a function.
+
+    Attributes:
+        last_tag: That of the last item begun. Others made from the same source item must follow.
+    """
+
+    def __init__(
+        self, tracker: Tracker, seconds_per_call: Callable[[], float], earlier: "tuple[Brake, ...]"
+    ) -> None:
+        self.last_tag: Tag = None
+        self.given_back = 0
+        self._tracker = tracker
+        self._seconds_per_call = seconds_per_call
+        self._earlier = earlier
+        self._was_slow = False
+
+    @property
+    def is_slow(self) -> bool:
+        self._was_slow = self._was_slow or self._seconds_per_call() > _SLOW_SECONDS
+        return self._was_slow
+
+    def gives_back(self, tag: Tag) -> bool:
+        if tag == self.last_tag or not self._tracker.can_give_back(tag):
+            return False
+        is_first = self.is_slow and not any(each.is_slow for each in self._earlier)
+        return is_first or self.given_back > 0

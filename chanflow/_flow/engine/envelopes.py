@@ -1,0 +1,143 @@
+"""Making any operator work on envelopes, so that none has to know of tracking."""
+
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from trio.lowlevel import enable_ki_protection
+
+from ..._base.iterating import Consumer
+from ..operators.base import NO_RESULT, Gives, Operator, Results
+from ..stages import OperatorStage
+from ..tracking.items import ItemLedger
+from ..tracking.tracker import Envelope, Tag, Tracker
+from .brakes import GIVEN_BACK, Brake
+
+
+class Admit(Operator):
+    """The step after a tracked source, which puts each item in its envelope."""
+
+    verb = "source"
+
+    def __init__(self, ledger: ItemLedger, tracker: Tracker) -> None:
+        self._ledger = ledger
+        self._tracker = tracker
+        self._skips = ledger.tracking.resume is not None
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        tag = self._ledger.enter(item)
+        if self._skips and self._ledger.was_done_before(item):
+            self._tracker.release(tag)
+            return NO_RESULT
+        return item, tag
+
+    def items_needed(self, results: float) -> float:
+        return math.inf if self._skips else results
+
+
+def tracked(stage: OperatorStage, tracker: Tracker, brake: Brake) -> OperatorStage:
+    """The stage for one run, on envelopes."""
+    inner, fn = stage.operator.for_run(), stage.fn
+    kind = _Holding if inner.holds_items else _Mapping if inner.gives_the_result else _Tracked
+    stage = stage._replace(operator=kind(inner, tracker, brake))
+    if fn is None:
+        return stage
+
+    def call(envelope: Envelope) -> Any:
+        if tracker.is_stopping and brake.gives_back(envelope[1]):
+            return GIVEN_BACK
+        brake.last_tag = envelope[1]
+        return fn(envelope[0])
+
+    return stage._replace(fn=call)
+
+
+class _Tracked(Operator):
+    """Its results are made from the item that it has just been given."""
+
+    def __init__(self, inner: Operator, tracker: Tracker, brake: Brake) -> None:
+        self._inner = inner
+        self._tracker = tracker
+        self._brake = brake
+        vars(self).update(gives=inner.gives, can_end=inner.can_end)
+        self.size, self.has_deadlines = inner.size, inner.has_deadlines
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        if result is GIVEN_BACK:
+            self._brake.given_back += 1
+            return NO_RESULT
+        given, tag = self._inner.apply(item[0], result), item[1]
+        if type(given) is not Results:
+            return given, tag
+        if type(given.items) is not list and type(given.items) is not tuple:
+            return given  # the driver tags them as they come
+        if not given.items:
+            self._tracker.release(tag)
+            return given
+        self._tracker.retain(tag, len(given.items) - 1)
+        return Results([(each, tag) for each in given.items], last=given.last)
+
+    def items_needed(self, results: float) -> float:
+        return self._inner.items_needed(results)
+
+
+class _Mapping(_Tracked):
+    def apply(self, item: Any, result: Any = None) -> Any:
+        return super().apply(item, result) if result is GIVEN_BACK else (result, item[1])
+
+
+class _Holding(_Tracked):
+    """Its results are made from the oldest items that it held."""
+
+    def __init__(self, inner: Operator, tracker: Tracker, brake: Brake) -> None:
+        super().__init__(inner, tracker, brake)
+        self._tags = deque[Tag]()
+
+    @property
+    def held(self) -> int:  # type: ignore[override]
+        return self._inner.held
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        given = self._inner.apply(item[0], result)
+        self._tags.append(item[1])
+        if given is NO_RESULT and len(self._tags) == self._inner.held:
+            return given
+        given = given if type(given) is Results else Results([given])
+        return Results(self._tagged(given.items), last=given.last)
+
+    def deadline(self, now: float) -> float:
+        return self._inner.deadline(now)
+
+    def flush(self, now: float) -> Iterable[Any]:
+        return self._tagged(self._inner.flush(now))
+
+    @enable_ki_protection
+    def _tagged(self, results: Iterable[Any]) -> list[Envelope]:
+        def group(count: int) -> Tag:
+            return self._tracker.group([self._tags.popleft() for _ in range(count)])
+
+        results = list(results)
+        if self.gives is Gives.LISTS:
+            return [(each, group(len(each))) for each in results]
+        self._tracker.retain(tag := group(len(self._tags) - self.held), len(results))
+        self._tracker.release(tag)
+        return [(each, tag) for each in results]
+
+
+def tagging(push: Consumer, tracker: Tracker, tag: Tag) -> Consumer:
+    """Give each of a generator's results a reference to its item's tag."""
+
+    def pack(result: Any) -> Envelope:
+        tracker.retain(tag)
+        return result, tag
+
+    def consume(results: Iterator[Any], awaited: bool) -> Awaitable[None]:
+        return push(map(partial(_packed, pack) if awaited else pack, results), awaited)
+
+    return consume
+
+
+async def _packed(pack: Callable[[Any], Envelope], result: Awaitable[Any]) -> Envelope:
+    return pack(await result)

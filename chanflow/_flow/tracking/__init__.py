@@ -1,0 +1,1 @@
+"""Knowing which source items are done, and acknowledging or saving that."""

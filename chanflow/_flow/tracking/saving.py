@@ -1,0 +1,139 @@
+"""Opening and saving a run's state file, in step with its output files."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..._base.threads import in_thread
+from ..._files.state import StateFile, start_over
+from ..._files.writing import LineWriter, Written
+from .tracker import Tracker
+
+_INTERVAL = 1.0
+
+
+class Resumable(Protocol):
+    """A ledger that is kept in the state file."""
+
+    kind: str
+    skipped: int
+
+    @property
+    def has_news(self) -> bool: ...
+
+    def load(self, saved: Any, state: StateFile, number: int) -> None:
+        """Called in a thread, before any item is read."""
+
+    def snapshot(self) -> tuple[Any, list[str]]:
+        """Return what replaces ``saved``, and the keys to add."""
+
+    def close(self) -> None: ...
+
+
+class Saver:
+    def __init__(self, tracker: Tracker, path: str) -> None:
+        self.ledgers: list[Resumable] = []
+        self._outputs: list[tuple[LineWriter, Callable[[], int]]] = []
+        self._tracker = tracker
+        self._path = path
+        self._state: StateFile | None = None  # None unless it may be saved to
+        self._open = ExitStack()
+        self._lock = trio.Lock()
+        self._has_tried = False
+
+    def add_output(self, writer: LineWriter, *, is_last: bool) -> None:
+        """The last stage's file is kept only as far as it holds lines of items that are done."""
+        self._outputs.append(
+            (writer, lambda: self._tracker.lines_end if is_last else writer.length)
+        )
+
+    async def open(self) -> None:
+        """Any stage may call it. If it fails, the first gets the error, and the others wait."""
+        async with self._lock:
+            if not self._has_tried:
+                await in_thread(self._load)
+        if self._state is None:
+            await trio.sleep_forever()
+
+    def _load(self) -> None:
+        self._has_tried = True
+        state = StateFile(self._path)
+        self._open.callback(state.close)
+        kinds = [ledger.kind for ledger in self.ledgers]
+        job = state.load() or {
+            "sources": [{"kind": kind, "saved": None} for kind in kinds],
+            "outputs": [[0, 0] for _ in self._outputs],
+        }
+        outputs = [Written(*each) for each in job["outputs"]]
+        if [each["kind"] for each in job["sources"]] != kinds or len(outputs) != len(self._outputs):
+            raise ValueError(
+                f"{self._path} belongs to a job with other sources or outputs; give resume= "
+                f"another path, or {start_over(self._path)}"
+            )
+        for number, (ledger, each) in enumerate(zip(self.ledgers, job["sources"], strict=True)):
+            self._open.callback(ledger.close)
+            ledger.load(each["saved"], state, number)
+        writers = [writer for writer, _ in self._outputs]
+        for writer, written in zip(writers, outputs, strict=True):
+            self._check(writer, written)
+        for writer, written in zip(writers, outputs, strict=True):
+            self._open.callback(writer.close)
+            writer.cut_back(written.length)
+            self._tracker.lines_end = written.length  # the last stage's comes last
+        self._state = state
+
+    def _check(self, writer: LineWriter, written: Written) -> None:
+        if written.length and not writer.fits(written):
+            size = os.path.getsize(writer.path) if os.path.exists(writer.path) else 0
+            fault = "is shorter than" if size < written.length else "no longer begins with"
+            raise ValueError(
+                f"{writer.path} {fault} the {written.length:,} bytes that {self._path} counts as "
+                f"written; put it back, or {start_over(self._path)}"
+            )
+
+    @enable_ki_protection
+    async def keep_up(self) -> None:
+        due = trio.current_time()
+        while True:
+            self._tracker.tell_ledgers()
+            if self._state is not None and any(ledger.has_news for ledger in self.ledgers):
+                await trio.sleep_until(due)
+                due = trio.current_time() + _INTERVAL
+                await self._save()
+            else:
+                await self._tracker.news.park()
+
+    async def _save(self) -> None:
+        with trio.CancelScope(shield=True):
+            async with self._lock:
+                if self._state is not None:
+                    self._tracker.tell_ledgers()
+                    snapshots = [ledger.snapshot() for ledger in self.ledgers]
+                    lengths = [length() for _, length in self._outputs]
+                    await in_thread(self._write, snapshots, lengths)
+
+    def _write(self, snapshots: list[tuple[Any, list[str]]], lengths: list[int]) -> None:
+        # A failed sync may succeed the next time, with the data lost. So nothing more is saved.
+        state, self._state = self._state, None
+        assert state is not None
+        job = {
+            "outputs": [each.sync(n) for (each, _), n in zip(self._outputs, lengths, strict=True)],
+            "sources": [
+                {"kind": ledger.kind, "saved": saved}
+                for ledger, (saved, _) in zip(self.ledgers, snapshots, strict=True)
+            ],
+        }
+        state.save(job, {number: keys for number, (_, keys) in enumerate(snapshots) if keys})
+        self._state = state
+
+    async def finish(self) -> None:
+        try:
+            await self._save()
+        finally:
+            self._state = None
+            with trio.CancelScope(shield=True):
+                await in_thread(self._open.close)

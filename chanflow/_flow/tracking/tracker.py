@@ -1,0 +1,113 @@
+"""Which source items are done.
+
+In a tracked flow, each item travels in an *envelope*: ``(item, tag)``. A tag is one of these:
+
+- A source item's number, above 0. Sources take turns at the numbers, so each has its own.
+- A *group*'s number, below 0. It stands for several tags, as a list from ``batch`` does.
+- None, which stands for nothing.
+
+Each envelope holds one reference to its tag, and a tag is done when the last is released. One
+that is never released was not done. A line that ``write_lines`` passes to the end of the flow has
+a third part: where it ends in the file.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from trio.lowlevel import ParkingLot, enable_ki_protection
+
+Tag: TypeAlias = int | None
+Envelope: TypeAlias = tuple[Any, ...]
+
+
+class Ledger(Protocol):
+    """What one source knows of the items that it has given out."""
+
+    def settle(self, serials: list[int]) -> None:
+        """These are done. The source's items have serials from 1."""
+
+
+class Tracker:
+    """
+    Attributes:
+        done: Source items that their ledgers don't know of yet.
+        news: Woken when there is something to acknowledge or to save.
+        lines_end: Where the last line of an item that is done ends, in the last stage's file.
+    """
+
+    def __init__(self, sources: int) -> None:
+        self.done: list[int] = []
+        self.news = ParkingLot()
+        self.lines_end = 0
+        self.is_stopping = False
+        self._sources = sources
+        self._ledgers: list[Ledger] = []
+        self._extra: dict[int, int] = {}  # references beyond the first
+        self._groups: dict[int, list[Tag]] = {}
+        self._group_numbers = itertools.count(-1, -1)
+        self._ends: dict[int, int] = {}  # as `lines_end`, for tags that are not done
+
+    def add(self, ledger: Ledger) -> Iterator[int]:
+        """Return the tags for its items."""
+        self._ledgers.append(ledger)
+        return itertools.count(self._sources + len(self._ledgers) - 1, self._sources)
+
+    @enable_ki_protection
+    def retain(self, tag: Tag, count: int = 1) -> None:
+        if tag is not None and count:
+            self._extra[tag] = self._extra.get(tag, 0) + count
+
+    @enable_ki_protection
+    def group(self, tags: list[Tag]) -> Tag:
+        """The group takes over a reference to each."""
+        number = next(self._group_numbers)
+        self._groups[number] = tags
+        return number
+
+    @enable_ki_protection
+    def release(self, tag: Tag, line_end: int = 0) -> None:
+        if tag is None:
+            self.lines_end = max(self.lines_end, line_end)
+            return
+        if self._ends:
+            line_end = max(line_end, self._ends.pop(tag, 0))
+        if tag in self._extra:
+            if left := self._extra.pop(tag) - 1:
+                self._extra[tag] = left
+            if line_end:
+                self._ends[tag] = line_end
+        elif tag < 0:
+            for member in self._groups.pop(tag):
+                self.release(member, line_end)
+        else:
+            if not self.done:
+                self.news.unpark_all()
+            self.done.append(tag)
+            if line_end > self.lines_end:
+                self.lines_end = line_end
+
+    @enable_ki_protection
+    def pass_the_end(self, envelopes: Sequence[Envelope]) -> None:
+        if self._extra or self._groups or self._ends or len(envelopes) < 2:
+            for envelope in envelopes:
+                self.release(*envelope[1:])
+            return
+        self.release(*envelopes[-1][1:])
+        self.done += [tag for envelope in envelopes[:-1] if (tag := envelope[1])]
+        self.news.unpark_all()
+
+    def can_give_back(self, tag: Tag) -> bool:
+        """Whether its source will offer it again."""
+        if tag is None or tag > 0:
+            return tag is not None
+        return all(map(self.can_give_back, self._groups[tag]))
+
+    @enable_ki_protection
+    def tell_ledgers(self) -> None:
+        done, self.done, sources = self.done, [], self._sources
+        if done and sources == 1:
+            self._ledgers[0].settle(done)
+        elif done:
+            for index, ledger in enumerate(self._ledgers):
+                ledger.settle([tag // sources for tag in done if tag % sources == index])
