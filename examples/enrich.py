@@ -35,8 +35,9 @@ class Row(NamedTuple):
 
 def parse(line: cf.Line) -> Row:
     fields = json.loads(line.text.encode())  # encoding refuses the bytes that weren't UTF-8
-    if not isinstance(fields, dict):
-        raise ValueError("a row must be a JSON object")
+    if not isinstance(fields, dict) or "enrichment" in fields:
+        raise ValueError('a row must be a JSON object with no "enrichment" yet')
+    json.dumps(fields, allow_nan=False)  # refuses what couldn't be written back as JSON
     return Row(line.number, line.text, fields)
 
 
@@ -100,7 +101,8 @@ async def enrich(source: str, target: str, url: str, *, use_proxies: bool) -> in
         f"{statistics.outcome}: {statistics.stages[-1].emitted} rows written, "
         f"{statistics.lost} to {dead_letters}, {statistics.skipped} lines done earlier"
     )
-    return 0 if statistics.outcome == "exhausted" else 1
+    is_all_dead = statistics.lost and not os.path.getsize(target)
+    return 0 if statistics.outcome == "exhausted" and not is_all_dead else 1
 
 
 class StandIn(BaseHTTPRequestHandler):

@@ -4,8 +4,8 @@ We cancel our own tasks when they are no longer needed. That must not cut short 
 ``finally`` or a resource's exit, but a cancellation from outside the block still must.
 """
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -39,6 +39,16 @@ class Supervisor:
     def start_helper(self, work: Callable[[], Awaitable[object]], *, name: str) -> None:
         """Start a task that is cancelled when the block ends, and whose error ends the block."""
         self.nursery.start_soon(self._help, work, name=name)
+
+    @contextmanager
+    def holding_open(self) -> Iterator[None]:
+        """For a helper's work that the end of the block must wait for, and not cancel."""
+        self._unfinished += 1
+        try:
+            yield
+        finally:
+            self._task_ended.unpark_all()
+            self._one_done()
 
     @property
     def has_nursery(self) -> bool:

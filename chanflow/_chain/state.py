@@ -459,6 +459,10 @@ class Chain(Generic[T]):
         return 0 if room <= 0 or not self.is_simple else int(room) if room < _PLENTY else _PLENTY
 
     @property
+    def is_short_of_items(self) -> bool:
+        return len(self.receivers) > len(self.buffer)
+
+    @property
     def senders_waiting(self) -> int:
         return len(self.senders)
 

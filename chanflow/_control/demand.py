@@ -20,13 +20,18 @@ class Demand:
     """
 
     def __init__(
-        self, strict_chains: tuple[Chain[Any], ...], most: int, on_open: Callable[[], None]
+        self,
+        strict_chains: tuple[Chain[Any], ...],
+        most: int,
+        on_open: Callable[[], None],
+        link: Chain[Any],
     ) -> None:
         self.is_open = False
         self.credit = 0
         self.adjust: Callable[[int], float] = lambda estimate: estimate
         self._strict_chains = strict_chains
         self._most = most
+        self._link = link
         self._on_open = on_open
         self._now = current_turn().now
         self._allowance = 1
@@ -40,6 +45,8 @@ class Demand:
             self._sent += 1
             self.credit -= 1
             self.is_open = self.credit > 0
+            if not self.is_open and self._link.is_short_of_items:  # several tasks read it
+                self.ran_dry()
 
     def served(self) -> None:
         """The reader has its first item since it asked. Its pace is measured from here."""

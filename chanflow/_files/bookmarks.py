@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from typing import IO, NamedTuple
 
 import attrs
@@ -31,11 +32,13 @@ class Gap(NamedTuple):
 
 @attrs.frozen
 class Bookmark:
-    """
+    """What is known of one file.
+
     Attributes:
         gaps: The lines that are not done, in order. The last gap is `ENDLESS`.
         extent: How many bytes have been read, of which ``fingerprint`` was taken.
-        unended: The length of the line before the last gap, if the file ended in it.
+        unended: The checksum of the line before the last gap, if the file ended in it.
+        modified: The file's time of change, in nanoseconds, as it was last looked at.
         has_ended: The file had no more than ``extent`` bytes.
     """
 
@@ -43,7 +46,8 @@ class Bookmark:
     extent: int = 0
     fingerprint: int = 0
     inode: int = 0
-    unended: int = 0
+    modified: int = 0
+    unended: int | None = None
     has_ended: bool = False
 
     @property
@@ -62,6 +66,10 @@ class Bookmark:
         return attrs.evolve(self, gaps=tuple(gap._replace(mark=Mark()) for gap in self.gaps))
 
 
+def _checksum(line: str) -> int:
+    return zlib.crc32(line.encode(errors="surrogatepass"))
+
+
 class MarkedFile(TextFile):
     """Gives the lines in a bookmark's gaps, and keeps one of those that it has not given yet.
 
@@ -75,10 +83,12 @@ class MarkedFile(TextFile):
         super().__init__(path, blocks, splitter)
         self._status = os.fstat(blocks.file.fileno())
         self.first_bookmark = bookmark
-        self.bookmark = attrs.evolve(bookmark, inode=self._status.st_ino)
+        self.bookmark = attrs.evolve(
+            bookmark, inode=self._status.st_ino, modified=self._status.st_mtime_ns
+        )
         self.given: list[Gap] = []
         self._mark = Mark()  # from which the next line can be read
-        self._unended = 0
+        self._unended: int | None = None
 
     def read(self) -> list[TextChunk]:
         gaps, blocks = list(self.bookmark.gaps), self.blocks
@@ -102,10 +112,9 @@ class MarkedFile(TextFile):
     def _feed(self, block: bytes) -> str:
         splitter, position = self.splitter, self.blocks.position
         before = Mark(position - len(block) - splitter.undecoded, splitter.state)
-        unended = splitter.unfinished_length
         text = super()._feed(block)
         if self.has_ended:
-            self._unended = unended and len(text[:-1])
+            self._unended = _checksum(text[:-1]) if text else None
         elif text and self.blocks.can_seek:
             self._mark = before
         return text
@@ -113,8 +122,8 @@ class MarkedFile(TextFile):
     def _cut(self, chunk: TextChunk, mark: Mark, gaps: list[Gap]) -> list[TextChunk]:
         """Return the parts of ``chunk`` that lie in ``gaps``, and take them out of those."""
         first, end, parts = chunk.first_line, self.splitter.lines_seen + 1, []
-        if self.bookmark.unended and first <= (number := gaps[-1].first - 1) < end:
-            has_grown = len(list(chunk)[number - first]) != self.bookmark.unended
+        if self.bookmark.unended is not None and first <= (number := gaps[-1].first - 1) < end:
+            has_grown = _checksum(list(chunk)[number - first]) != self.bookmark.unended
             if has_grown and not (len(gaps) > 1 and gaps[-2].end > number):
                 gaps[-1] = gaps[-1]._replace(first=number)
         lines = None

@@ -6,12 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import attrs
+
 from .blocks import BlockReader
 from .bookmarks import Bookmark, MarkedFile
 from .chunks import TextChunk
+from .fingerprints import fingerprint
 from .splitting import LineSplitter
 
 _STRAGGLER_SECONDS = 0.05  # for a writer's other processes to turn to the new file
+_LONGEST_HEADER = 4096  # bytes
 _HIGHEST_COUNT = 1000  # a larger number in a name is a date
 
 
@@ -26,9 +30,11 @@ class FollowedFile(MarkedFile):
         status = os.fstat(self.blocks.file.fileno())
         has_changed = (seen := (status.st_size, status.st_mtime_ns)) != self._last_seen
         self._last_seen, self.is_idle = seen, False
-        if has_changed and not self.bookmark.fits(self.blocks.file.raw):
-            self.was_cut = self.has_ended = True
-            return []
+        if has_changed:
+            if not self.bookmark.fits(self.blocks.file.raw) or _lone_copy(self.path, self.bookmark):
+                self.was_cut = self.has_ended = True
+                return []
+            self.bookmark = attrs.evolve(self.bookmark, modified=status.st_mtime_ns)
         if status.st_size <= self.blocks.position and not self.was_replaced:
             self.was_replaced = self._has_successor(status)
             self.is_idle = not self.was_replaced
@@ -79,6 +85,8 @@ def follow(
 
 def find(path: str, bookmark: Bookmark) -> str | None:
     """Where the file now is that was read under ``path``: there, or beside it."""
+    if copy := _lone_copy(path, bookmark):
+        return copy
     stem = os.path.basename(path).split(".")[0]
     same, others = [], [path] if bookmark.extent else []
     for location, status in _files_beside(path):
@@ -90,6 +98,25 @@ def find(path: str, bookmark: Bookmark) -> str | None:
         with suppress(OSError), open(location, "rb") as file:
             if bookmark.fits(file):
                 return location
+    return None
+
+
+def _lone_copy(path: str, bookmark: Bookmark) -> str | None:
+    """If little had been read, the file may have been copied, cut and begun again just alike."""
+    if bookmark.extent > _LONGEST_HEADER:
+        return None
+    files = dict(_files_beside(path))
+    if path not in files or files.pop(path).st_ino != bookmark.inode:
+        return None
+    for location, status in sorted(files.items(), key=_age_order):
+        is_rotated = re.fullmatch(r"[-._]\d[-._\d]*", location.removeprefix(path))
+        if is_rotated and status.st_mtime_ns > bookmark.modified:
+            with suppress(OSError), open(location, "rb") as copy, open(path, "rb") as file:
+                whole = Bookmark(
+                    extent=status.st_size, fingerprint=fingerprint(copy, status.st_size)
+                )
+                if bookmark.fits(copy) and not whole.fits(file):
+                    return location
     return None
 
 

@@ -26,7 +26,7 @@ class LineSplitter:
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
         self._after_cr = False
         self._unfinished: list[str] = []
-        self.unfinished_length = 0
+        self._unfinished_length = 0
 
     @property
     def state(self) -> SplitterState:
@@ -40,24 +40,24 @@ class LineSplitter:
     def restore(self, state: SplitterState) -> None:
         self.lines_seen, flags, self._after_cr = state
         self._decoder.setstate((b"", flags))
-        self._unfinished, self.unfinished_length = [], 0
+        self._unfinished, self._unfinished_length = [], 0
 
     def feed(self, block: bytes, is_last: bool) -> str:
         """Return the lines that ``block`` completes, each with a line feed at its end."""
         text, error = self._decode(block, is_last)
         text = self._translate(text)
-        if not (self.lines_seen or self.unfinished_length):
+        if not (self.lines_seen or self._unfinished_length):
             text = text.lstrip("\0")  # the hole in a file that was cut while it was being written
-        if is_last and error is None and (text or self.unfinished_length):
+        if is_last and error is None and (text or self._unfinished_length):
             text += "" if text.endswith("\n") else "\n"
         whole, end = "", text.rfind("\n") + 1
         if end:
             whole = "".join([*self._unfinished, text[:end]])
-            self._unfinished, self.unfinished_length = [], 0
+            self._unfinished, self._unfinished_length = [], 0
         if end < len(text):
             self._unfinished.append(text[end:])
-            self.unfinished_length += len(text) - end
-        if max(len(whole), self.unfinished_length) > self._max_line:
+            self._unfinished_length += len(text) - end
+        if max(len(whole), self._unfinished_length) > self._max_line:
             whole, error = self._cut_at_long_line(whole) or (whole, error)
         self.lines_seen += whole.count("\n")
         if isinstance(error, UnicodeDecodeError):
@@ -85,7 +85,7 @@ class LineSplitter:
         return self._newlines.decode(rest, final=True)
 
     def _cut_at_long_line(self, whole: str) -> tuple[str, Exception] | None:
-        lengths = [*map(len, whole.split("\n")[:-1]), self.unfinished_length]
+        lengths = [*map(len, whole.split("\n")[:-1]), self._unfinished_length]
         for index, length in enumerate(lengths):
             if length > self._max_line:
                 return whole[: sum(lengths[:index]) + index], ValueError(

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .blocks import size_on_disk
+
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"cflw")
 _TABLES = (
@@ -20,7 +22,7 @@ _TABLES = (
 
 
 def start_over(path: str) -> str:
-    return f"to start over, delete {path}, and the next run will replace what write_lines wrote"
+    return f"to start over, delete {path}, and the next run will replace any output"
 
 
 def _checksum(text: str) -> int:
@@ -33,6 +35,8 @@ class StateFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._key_rows = 0
+        if size_on_disk(path) == 1:  # which SQLite takes for an empty database
+            raise self._damaged("it has one byte")
         with self._explaining():
             self._db = sqlite3.connect(
                 os.path.abspath(path), timeout=0, isolation_level=None, check_same_thread=False
@@ -128,7 +132,10 @@ class StateFile:
                 message = f"{self.path} is in use by another run; wait until that has ended"
                 raise RuntimeError(message) from None
             if code in _DISK_ERRORS:
-                raise OSError(f"{self.path} can't be kept up to date: {error}") from error
+                raise OSError(
+                    f"{self.path} can't be kept up to date ({error}); it needs a folder "
+                    "that exists, can be written to, and has free space"
+                ) from error
             raise self._damaged(error) from error
 
 

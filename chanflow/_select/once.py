@@ -65,7 +65,7 @@ def _check_cases(cases: Sequence[object]) -> None:
         if not isinstance(case, Case):
             raise TypeError(
                 f"each case must be receiving(rx) or sending(tx, item), got {type(case).__name__}; "
-                "only chains can be selected on, but merge() takes any channel through source()"
+                "only chains and runs can be selected on, but merge() takes any channel as a source"
             )
 
 

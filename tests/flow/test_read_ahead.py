@@ -237,3 +237,12 @@ async def test_a_pool_starts_no_call_that_take_will_not_need(options):
 async def test_under_for_each_a_slow_item_holds_no_other_up(autojump_clock):
     await cf.source([100, *[1] * 297]).for_each(trio.sleep, workers=4)
     assert trio.current_time() == 100
+
+
+async def test_each_consumer_that_waits_past_a_strict_chain_is_served(autojump_clock):
+    _, rx = filled(range(3), order=cf.Priority(int))
+    with trio.fail_after(9):
+        async with cf.source(rx).open() as run, trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(run.receive)
+    assert run.statistics().stages[0].emitted == 3

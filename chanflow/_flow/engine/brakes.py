@@ -35,8 +35,8 @@ class Brake:
         self._was_slow = self._was_slow or self._seconds_per_call() > _SLOW_SECONDS
         return self._was_slow
 
-    def gives_back(self, tag: Tag) -> bool:
-        if tag == self.last_tag or not self._tracker.can_give_back(tag):
+    def gives_back(self, tag: Tag, *, was_slow_lately: bool) -> bool:
+        if not self._tracker.can_give_back(tag):
             return False
-        is_first = self.is_slow and not any(each.is_slow for each in self._earlier)
-        return is_first or self.given_back > 0
+        is_slow = self.is_slow or was_slow_lately
+        return self.given_back > 0 or (is_slow and not any(each.is_slow for each in self._earlier))

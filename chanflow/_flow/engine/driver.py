@@ -59,7 +59,7 @@ class Driver(Segment):
         shape, brake = self.shape, None
         if shape.brakes is not None:
             brake = Brake(self.shared.tracker, lambda: self._seconds_per_call(step), shape.brakes)
-            stage = tracked(stage, self.shared.tracker, brake)
+            stage = tracked(stage, self.shared.tracker, brake, self)
             self.shape = shape._replace(brakes=(*shape.brakes, brake))
         step = self.last.next = Step(shape, stage)
         self.last, step.brake = step, brake

@@ -14,6 +14,7 @@ from ..stages import OperatorStage
 from ..tracking.items import ItemLedger
 from ..tracking.tracker import Envelope, Tag, Tracker
 from .brakes import GIVEN_BACK, Brake
+from .links import Neighbour
 
 
 class Admit(Operator):
@@ -37,7 +38,9 @@ class Admit(Operator):
         return math.inf if self._skips else results
 
 
-def tracked(stage: OperatorStage, tracker: Tracker, brake: Brake) -> OperatorStage:
+def tracked(
+    stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Neighbour
+) -> OperatorStage:
     """The stage for one run, on envelopes."""
     inner, fn = stage.operator.for_run(), stage.fn
     kind = _Holding if inner.holds_items else _Mapping if inner.gives_the_result else _Tracked
@@ -46,7 +49,11 @@ def tracked(stage: OperatorStage, tracker: Tracker, brake: Brake) -> OperatorSta
         return stage
 
     def call(envelope: Envelope) -> Any:
-        if tracker.is_stopping and brake.gives_back(envelope[1]):
+        if (
+            tracker.is_stopping
+            and envelope[1] != brake.last_tag
+            and brake.gives_back(envelope[1], was_slow_lately=segment.is_slow)
+        ):
             return GIVEN_BACK
         brake.last_tag = envelope[1]
         return fn(envelope[0])

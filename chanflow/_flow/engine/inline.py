@@ -20,6 +20,7 @@ from ..sources.base import Reader
 from ..sources.channels import ChainReader
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
+from ..tracking.books import Books
 from ..tracking.items import ItemLedger, Tracking
 from .driver import Driver
 from .envelopes import Admit
@@ -120,7 +121,7 @@ class InlineSegment(Driver):
                 self.satisfy()
                 return
             if self._books is not None:
-                await self._books.open()
+                await self._open_books(self._books)
             reader.begin(needed)
             self._profile.toggle_timing()
             while (items := await self._read()) is not None:
@@ -146,6 +147,12 @@ class InlineSegment(Driver):
                 if self._ledger is not None:  # so that they are handed back
                     for item in (*copy.copy(self._taken), *reader.leftovers()):
                         self._ledger.enter(item)
+
+    async def _open_books(self, books: Books) -> None:
+        try:
+            await books.open()
+        except Exception as error:
+            raise self.failed(self.origin.name, None, error) from None
 
     async def _read(self) -> Any:
         while True:

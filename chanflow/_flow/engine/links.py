@@ -60,7 +60,9 @@ class Link(ChannelOutlet):
         super().__init__(self.tx)
         self.starved = Stopwatch(self._turn.now)
         if self.strict_chains and not self.is_buffer:
-            self.demand = Demand(self.strict_chains, self.shape.capacity, sender.on_demand)
+            self.demand = Demand(
+                self.strict_chains, self.shape.capacity, sender.on_demand, self.chain
+            )
             self.chain.set_gate(self.demand)
 
     def _build_chain(self, settings: ChainSettings) -> Chain[Any]:

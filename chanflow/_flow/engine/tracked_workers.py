@@ -98,19 +98,20 @@ class TrackedPool(StagePool):
         super().close()
         self._grace.cancel()
 
-    def _gives_back(self, position: int) -> bool:
-        is_due = self._is_overdue or position >= self._first_unbegun
-        return is_due and self._brake.gives_back(self.intake.unfinished[position][1])
-
     def _declines(self, job: Job) -> bool:
-        if declined := self._gives_back(job[0]):
+        brake, tag = self._brake, self.intake.unfinished[job[0]][1]
+        is_new = job[0] >= self._first_unbegun
+        is_due = tag != brake.last_tag if is_new else self._is_overdue
+        if declined := is_due and brake.gives_back(tag, was_slow_lately=not self.is_quick):
             super()._succeed(job, GIVEN_BACK)
-        elif job[0] >= self._first_unbegun:
-            self._brake.last_tag = self.intake.unfinished[job[0]][1]
+        elif is_new:
+            brake.last_tag = tag
         return declined
 
     def _end_wait(self, seat: Seat) -> None:
-        if self._is_overdue and self._gives_back(seat.position):
+        """In any stage, since a back end that is down must not hold the stop up."""
+        tag = self.intake.unfinished[seat.position][1]
+        if self._is_overdue and self._tracker.can_give_back(tag):
             self._waits[seat].cancel()
 
     @contextmanager

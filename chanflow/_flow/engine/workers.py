@@ -232,7 +232,7 @@ class StagePool(TaskPool):
         except Exception as error:
             self.fail(job, error)
         else:
-            self._succeed(job, [])
+            self._succeed(job, () if tx._chain.offered else [])  # see `FlatMap.is_spent`
         tx.close()
 
     def _pour(

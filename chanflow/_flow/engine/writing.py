@@ -53,10 +53,10 @@ class WritingReader(Reader):
         if self._error is not None:
             self.has_failed = True
             raise_as_is(self._error)
-        if self._saver is not None:
-            await self._saver.open()
         items = await self._gather()
         try:
+            if self._saver is not None:
+                await self._saver.open()
             if not self._writer.is_open:
                 await in_thread(self._writer.replace)
             if not items:

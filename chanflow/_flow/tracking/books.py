@@ -1,6 +1,7 @@
 """All that one tracked run keeps."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from trio.lowlevel import enable_ki_protection
 
@@ -19,11 +20,10 @@ class Books:
         self.tracker = Tracker(sources)
         self.saver = None if resume is None else Saver(self.tracker, resume)
         self._acks: list[Acks] = []
-        self._are_closed = False
 
     def for_items(self, tracking: Tracking) -> ItemLedger:
         ledger = ItemLedger(self.tracker, tracking)
-        if tracking.ack or tracking.nack:
+        if tracking.ack is not None or tracking.nack is not None:
             self._acks.append(Acks(self.tracker, ledger))
         if tracking.resume is not None and self.saver is not None:
             self.saver.ledgers.append(ledger)
@@ -43,7 +43,7 @@ class Books:
 
     def start(self, supervisor: Supervisor) -> None:
         for keeper in self._keepers():
-            supervisor.start_helper(keeper.keep_up, name="chanflow tracking")
+            supervisor.start_helper(partial(keeper.keep_up, supervisor), name="chanflow tracking")
 
     async def open(self) -> None:
         if self.saver is not None:
@@ -59,9 +59,9 @@ class Books:
     @enable_ki_protection
     async def close(self, supervisor: Supervisor) -> None:
         """Acknowledge, hand back and save, once no item can become done any more."""
-        if self._are_closed:
+        if self.tracker.is_closed:
             return
-        self._are_closed = True
+        self.tracker.is_closed = True
         self.tracker.tell_ledgers()
         for keeper in self._keepers():
             try:

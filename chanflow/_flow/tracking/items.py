@@ -81,6 +81,7 @@ class ItemLedger:
         self._tracker = tracker
         self._tags = tracker.add(self)
         self._serial = 0
+        self._keeps_items = tracking.ack is not None or tracking.nack is not None
         self._keys: dict[int, str] = {}
         self._new_keys: list[str] = []
         self._done_keys: DoneKeys | None = None
@@ -88,7 +89,7 @@ class ItemLedger:
     @enable_ki_protection
     def enter(self, item: Any) -> int:
         self._serial = serial = self._serial + 1
-        self.unsettled[serial] = item
+        self.unsettled[serial] = item if self._keeps_items else None
         return next(self._tags)
 
     def was_done_before(self, item: Any) -> bool:
@@ -103,6 +104,7 @@ class ItemLedger:
         return False
 
     def settle(self, serials: list[int]) -> None:
+        serials.sort()
         items = list(map(self.unsettled.pop, serials))
         if self.tracking.ack is not None:
             self.to_ack += items

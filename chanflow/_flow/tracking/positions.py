@@ -52,6 +52,7 @@ class PositionLedger:
         self, tracker: Tracker, paths: Sequence[str], encoding: str, follows: bool
     ) -> None:
         self.tags = tracker.add(self)
+        self._news = tracker.news
         self.skipped = 0
         self.has_news = False
         self.kind = "files"
@@ -79,7 +80,9 @@ class PositionLedger:
             self._serial += count
         source.given.clear()
         file.was_left = self._follows and source.has_ended and source.error is None
-        self.has_news |= file.unread != source.bookmark
+        if file.unread != source.bookmark:
+            self.has_news = True
+            self._news.unpark_all()
         file.unread = source.bookmark
 
     def _file_for(self, source: MarkedFile) -> _File:
@@ -122,6 +125,11 @@ class PositionLedger:
         self._names = {path: os.path.relpath(path, folder) for path in self._paths}
         for name, files in (saved["files"] if saved else {}).items():
             is_alike = saved["encoding"] == self._encoding
+            if not is_alike and any(map(_is_wide, (saved["encoding"], self._encoding))):
+                raise ValueError(
+                    f"{state.path} counts the lines of {name} as {saved['encoding']}; pass that "
+                    f"encoding=, or {start_over(state.path)}"
+                )
             marks = (_from_json(file) for file in files)
             self._files[name] = [
                 _File(each if is_alike else each.without_marks()) for each in marks
@@ -141,8 +149,8 @@ class PositionLedger:
             if not all(find(path, bookmark) for bookmark in bookmarks):
                 raise ValueError(
                     f"{path} was rotated, and the file that was being read no longer lies beside "
-                    f"it; put that back, uncompressed, or to do without its rest and "
-                    f"{start_over(state_path)}"
+                    f"it; put that back, uncompressed. Or do without its rest: delete "
+                    f"{state_path}, and move aside any output that the next run would replace"
                 )
             return
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -156,6 +164,11 @@ class PositionLedger:
 
     def close(self) -> None:
         pass
+
+
+def _is_wide(encoding: str) -> bool:
+    """Other encodings agree on where lines end."""
+    return len("\n\n".encode(encoding)) - len("\n".encode(encoding)) > 1
 
 
 def _to_json(unread: Bookmark, undone: list[Gap]) -> dict[str, Any]:

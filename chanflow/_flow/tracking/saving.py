@@ -6,8 +6,11 @@ from contextlib import ExitStack
 from typing import Any, Protocol
 
 import trio
+from outcome import Error, Outcome, capture
 from trio.lowlevel import enable_ki_protection
 
+from ..._base.raising import raise_as_is
+from ..._base.supervisor import Supervisor
 from ..._base.threads import in_thread
 from ..._files.state import StateFile, start_over
 from ..._files.writing import LineWriter, Written
@@ -43,7 +46,7 @@ class Saver:
         self._state: StateFile | None = None  # None unless it may be saved to
         self._open = ExitStack()
         self._lock = trio.Lock()
-        self._has_tried = False
+        self._loading: Outcome[None] | None = None
 
     def add_output(self, writer: LineWriter, *, is_last: bool) -> None:
         """The last stage's file is kept only as far as it holds lines of items that are done."""
@@ -52,15 +55,14 @@ class Saver:
         )
 
     async def open(self) -> None:
-        """Any stage may call it. If it fails, the first gets the error, and the others wait."""
+        """Each source and each writer calls it, and all of them get its error."""
         async with self._lock:
-            if not self._has_tried:
-                await in_thread(self._load)
-        if self._state is None:
-            await trio.sleep_forever()
+            if self._loading is None:
+                self._loading = await in_thread(capture, self._load)
+        if isinstance(self._loading, Error):
+            raise_as_is(self._loading.error)
 
     def _load(self) -> None:
-        self._has_tried = True
         state = StateFile(self._path)
         self._open.callback(state.close)
         kinds = [ledger.kind for ledger in self.ledgers]
@@ -88,15 +90,18 @@ class Saver:
 
     def _check(self, writer: LineWriter, written: Written) -> None:
         if written.length and not writer.fits(written):
-            size = os.path.getsize(writer.path) if os.path.exists(writer.path) else 0
-            fault = "is shorter than" if size < written.length else "no longer begins with"
+            fault = "no longer begins with"
+            if not os.path.exists(writer.path):
+                fault = "doesn't exist, and should hold"
+            elif os.path.getsize(writer.path) < written.length:
+                fault = "is shorter than"
             raise ValueError(
                 f"{writer.path} {fault} the {written.length:,} bytes that {self._path} counts as "
                 f"written; put it back, or {start_over(self._path)}"
             )
 
     @enable_ki_protection
-    async def keep_up(self) -> None:
+    async def keep_up(self, supervisor: Supervisor) -> None:
         due = trio.current_time()
         while True:
             self._tracker.tell_ledgers()

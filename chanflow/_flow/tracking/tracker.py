@@ -40,7 +40,7 @@ class Tracker:
         self.done: list[int] = []
         self.news = ParkingLot()
         self.lines_end = 0
-        self.is_stopping = False
+        self.is_stopping = self.is_closed = False
         self._sources = sources
         self._ledgers: list[Ledger] = []
         self._extra: dict[int, int] = {}  # references beyond the first

@@ -1,0 +1,147 @@
+"""``follow=True``, on real files and in real time."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import trio
+
+import chanflow as cf
+
+
+@pytest.fixture(autouse=True)
+def log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("app.log").touch()
+    Path("app-errors.log").write_text("another program's\n")
+
+
+def append(text, path="app.log"):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def rotate(how):
+    for number in (2, 1):
+        if os.path.exists(f"app.log.{number}"):
+            os.rename(f"app.log.{number}", f"app.log.{number + 1}")
+    (os.rename if how == "rename" else shutil.copy)("app.log", "app.log.1")
+    Path("app.log").write_text("")
+
+
+async def expect(run, *lines):
+    with trio.fail_after(20):
+        assert [await run.receive() for _ in lines] == list(lines)
+    with trio.move_on_after(0.25):
+        pytest.fail(f"got {await run.receive()!r} too")
+
+
+def following(**options):
+    return cf.read_lines("app.log", follow=True, **options).open()
+
+
+async def test_it_holds_an_unfinished_line_back_until_it_is_stopped():
+    append("a\nb")
+    async with following() as run:
+        await expect(run, "a")
+        append("c\nd")
+        await expect(run, "bc")
+        run.stop()
+        assert [line async for line in run] == []
+    assert (run.outcome, run.statistics().progress) == ("stopped", None)
+
+
+async def test_a_renamed_file_is_read_until_the_writer_has_moved_on():
+    async with following(numbered=True) as run:
+        await expect(run)
+        os.rename("app.log", "app.log.1")
+        append("a\n", "app.log.1")
+        await expect(run, ("app.log", 1, "a"))
+        Path("app.log").touch()
+        await expect(run)
+        append("b", "app.log.1")
+        append("c\n")
+        await expect(run, ("app.log", 2, "b"), ("app.log", 1, "c"))
+
+
+@pytest.mark.parametrize("new", ["x\n", "y\nz\n", "longer\nthan\nbefore\n"])
+async def test_a_file_that_is_cut_starts_again(new):
+    append("a\nb\n")
+    async with following() as run:
+        await expect(run, "a", "b")
+        Path("app.log").write_text(new)
+        await expect(run, *new.split())
+
+
+@pytest.mark.parametrize("how", ["rename", "copy"])
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_no_line_is_missed_over_several_rotations(how, resumes):
+    def write():
+        for line in "bcd":
+            append(f"{line}\n")
+            rotate(how)
+        append("e\n")
+
+    append("a\n")
+    async with following(resume="state") as run:
+        await expect(run, "a")
+        if not resumes:
+            write()
+            await expect(run, *"bcde")
+    if resumes:
+        write()
+    async with following(resume="state") as run:
+        await expect(run, *"bcde" * resumes)
+
+
+@pytest.mark.parametrize("header", [[], ["header"]])
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_a_copy_is_noticed_though_the_new_file_begins_like_the_old(header, resumes):
+    def write():
+        append("a\n")
+        rotate("copy")
+        append(top + "b\n")
+
+    append(top := "".join(f"{line}\n" for line in header))
+    async with following(resume="state") as run:
+        await expect(run, *header)
+        if not resumes:
+            write()
+            await expect(run, "a", *header, "b")
+    if resumes:
+        write()
+    async with following(resume="state") as run:
+        await expect(run, *["a", *header, "b"] * resumes)
+
+
+async def test_lines_that_were_not_done_are_found_in_each_file():
+    append("a\nb\n")
+    async with following(resume="state") as run:
+        assert [await run.receive(), await run.receive()] == ["a", "b"]
+        rotate("rename")
+        append("c\n")
+        while run.statistics().stages[0].received < 3:
+            await trio.sleep(0.02)
+    rotate("rename")
+    async with following(resume="state") as run:
+        await expect(run, "b", "c")
+
+
+@pytest.mark.parametrize("text", ["", "a\n"])
+async def test_a_rotated_file_that_is_gone_fails_the_run(text):
+    append(text)
+    async with following(resume="state") as run:
+        await expect(run, *text.split())
+    rotate("rename")
+    os.remove("app.log.1")
+    with pytest.raises(ValueError, match=r"no longer lies beside it; put that back.*delete state"):
+        await cf.read_lines("app.log", follow=True, resume="state").run()
+
+
+async def test_what_cannot_be_followed():
+    for paths in ["a", "b"], "-", "a.gz":
+        with pytest.raises(ValueError, match="follow=True"):
+            cf.read_lines(paths, follow=True)
+    with pytest.raises(FileNotFoundError, match="missing"):
+        await cf.read_lines("missing", follow=True).run()
