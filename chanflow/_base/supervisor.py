@@ -120,11 +120,11 @@ class Supervisor:
                 await self._manager.__aexit__(None, None, None)
             except BaseException as error:
                 escaped += leaves(error)
-        await self.wind_up(went_well=exc_value is None and not (escaped or self._errors))
+            await self.wind_up(went_well=exc_value is None and not (escaped or self._errors))
         self.conclude(exc_value, escaped)
 
     async def wind_up(self, *, went_well: bool) -> None:
-        """Every task has ended. Errors go to `fail`."""
+        """Called if there were tasks, once all have ended. Errors go to `fail`."""
 
     def conclude(self, from_body: BaseException | None, from_tasks: list[BaseException]) -> None:
         """Raise what takes the place of ``from_body``, if anything does."""

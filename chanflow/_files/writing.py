@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import operator
 import os
 import stat
 import threading
@@ -63,11 +64,11 @@ class LineWriter:
 
     def ends_of(self, lines: list[str], data: bytes) -> Iterator[int]:
         """Where each line will end in the file, if ``data`` is written next."""
-        lengths = [len(line) + 1 for line in lines]
-        if sum(lengths) != len(data):
-            lengths = [len(self._encoder.encode(line + "\n")) for line in lines]
-        lengths[0] += self.length
-        return itertools.accumulate(lengths)
+        totals = list(itertools.accumulate(map(len, lines)))
+        if totals[-1] + len(lines) == len(data):  # each character is one byte
+            return map(operator.add, totals, itertools.count(self.length + 1))
+        lengths = [len(self._encoder.encode(line + "\n")) for line in lines]
+        return map(self.length.__add__, itertools.accumulate(lengths))
 
     def write(self, data: bytes) -> None:
         """If it fails, it leaves no torn line."""

@@ -11,16 +11,11 @@ class Plan(NamedTuple):
     source: Source
     capacity: int
     inputs: tuple["Plan", ...] = ()  # the flows that the source reads, as `merge` does
+    is_tracked: bool = False  # its source is, or one of its inputs
     stages: tuple[Stage, ...] = ()
 
     def then(self, stage: Stage) -> "Plan":
-        return Plan(self.source, self.capacity, self.inputs, (*self.stages, stage))
-
-    @property
-    def is_tracked(self) -> bool:
-        return self.source.is_tracked or (
-            bool(self.inputs) and any(p.is_tracked for p in self.inputs)
-        )
+        return Plan(self.source, self.capacity, self.inputs, self.is_tracked, (*self.stages, stage))
 
     @property
     def state_files(self) -> list[str]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 import trio
@@ -107,11 +108,12 @@ class Run(LinkEnd[T]):
 class TrackedRun(Run[T]):
     """Its link holds envelopes. They pass the end when the task that took them comes back."""
 
-    __slots__ = ("_in_hand",)
+    __slots__ = ("_in_hand", "_release")
 
     def __init__(self, execution: Execution) -> None:
         super().__init__(execution)
         self._in_hand: dict[object, list[Envelope]] = {}
+        self._release = execution.tracker.release
 
     def _come_back(self) -> None:
         if envelopes := self._in_hand.pop(_consumer(), None):
@@ -128,8 +130,13 @@ class TrackedRun(Run[T]):
 
     @enable_ki_protection
     async def __anext__(self) -> T:
-        self._come_back()
-        return self._unpack(await Run.__anext__(self))
+        task, in_hand = _consumer(), self._in_hand  # `_come_back` and `_unpack`, inlined
+        for envelope in in_hand.pop(task, ()):
+            self._release(*envelope[1:])
+        taken: Any = await Run.__anext__(self)
+        in_hand[task] = [taken]
+        item: T = taken[0]
+        return item
 
     def _poll(self) -> T:
         self._come_back()
@@ -146,7 +153,7 @@ class TrackedRun(Run[T]):
         envelopes = self._in_hand[_consumer()]
         if not self._closed:
             self._chain.take_more(envelopes, max_items - 1)
-        return [envelope[0] for envelope in envelopes]
+        return list(map(itemgetter(0), envelopes))
 
     def _check_can_share(self, reader: str) -> None:
         raise ValueError(

@@ -33,7 +33,8 @@ T = TypeVar("T")
 
 def _start(origin: Source, capacity: int, inputs: tuple[Plan, ...] = ()) -> Flow[Any]:
     check_count("capacity", capacity, 1, "for a link with no buffer or no bound, use buffer()")
-    return Flow(Plan(origin, capacity, inputs))
+    is_tracked = any(plan.is_tracked for plan in inputs) if inputs else origin.is_tracked
+    return Flow(Plan(origin, capacity, inputs, is_tracked))
 
 
 def _checked_tracking(ack: Any, nack: Any, resume: Path | None, key: Any) -> Tracking:
@@ -89,11 +90,11 @@ def source(
         if not isinstance(items, Iterable):
             raise TypeError("run_in is for sources that block, and this one is async; drop it")
         reader = ThreadReader
-    elif isinstance(items, Receiver):
-        items._check_can_share("source()")
-        reader = ChainReader
     elif isinstance(items, trio.abc.ReceiveChannel):
         reader = ChannelReader
+        if isinstance(items, Receiver):
+            items._check_can_share("source()")
+            reader = ChainReader
     return _start(IterableSource(items, reader, total, tracking), capacity)
 
 

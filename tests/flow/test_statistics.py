@@ -14,6 +14,7 @@ from tests.helpers import (
     echo,
     failing_on,
     filled,
+    relay,
     run_virtually,
     sleeper,
     stage,
@@ -52,6 +53,25 @@ async def test_all_that_was_read_ahead_is_abandoned(autojump_clock):
     assert statistics.lost == statistics.stages[0].received - 7 > 0
     assert all(s.received == s.emitted + s.abandoned for s in statistics.stages)
     assert statistics.progress is None
+
+
+@pytest.mark.parametrize(
+    ("build", "done"),
+    [
+        (lambda flow: flow.map(sleeper(1)), 10),
+        (lambda flow: flow.buffer(500).map(sleeper(1), workers=4), 40),
+        (lambda flow: flow.through(relay).map(sleeper(1)), 10),
+        (lambda flow: flow.batch(20).map(sleeper(1)), 200),
+        (lambda flow: flow.flat_map(lambda item: [item] * 2).map(sleeper(1)), 5),
+        (lambda flow: cf.merge(flow).map(sleeper(1)), 10),
+    ],
+)
+async def test_progress_counts_finished_work(build, done, autojump_clock):
+    async with build(cf.source(iter(range(999)), total=999)).open() as run:
+        with trio.move_on_after(10.5):
+            await run.wait()
+        assert run.statistics().progress == cf.Progress(done, 999, "items")
+        assert (await run.wait()).progress.done == 999
 
 
 async def test_progress_needs_every_size():

@@ -42,6 +42,8 @@ class Driver(Segment):
 
     __slots__ = ("_careful", "_deadline", "_in_source", "_set_aside")  # read for each item
 
+    _is_rescaled = False
+
     def __init__(self, shared: Shared, shape: Shape, inputs: Sequence[Link], timed: bool) -> None:
         super().__init__(shared, shape, inputs)
         self.origin = self.last = Step(shape)
@@ -56,14 +58,19 @@ class Driver(Segment):
         self._set_aside: list[Any] | None = None  # if set, takes that item in place of the steps
 
     def add(self, stage: OperatorStage) -> Step:
-        shape, brake = self.shape, None
-        if shape.brakes is not None:
-            brake = Brake(self.shared.tracker, lambda: self._seconds_per_call(step), shape.brakes)
-            stage = tracked(stage, self.shared.tracker, brake, self)
-            self.shape = shape._replace(brakes=(*shape.brakes, brake))
-        step = self.last.next = Step(shape, stage)
-        self.last, step.brake = step, brake
-        self.shape = self.shape.after(stage.operator)
+        shape = self.shape
+        step = Step(shape, stage) if shape.brakes is None else self._tracked_step(stage)
+        self.last.next = self.last = step
+        if (after := self.shape.after(stage.operator)) is not self.shape:
+            self.shape, self._is_rescaled = after, True
+        return step
+
+    def _tracked_step(self, stage: OperatorStage) -> Step:
+        tracker, earlier = self.shared.tracker, self.shape.brakes or ()
+        brake = Brake(tracker, lambda: self._seconds_per_call(step), earlier)
+        step = Step(self.shape, tracked(stage, tracker, brake, self))
+        step.brake, step.passes = brake, tuple if stage.operator.gives_the_result else None
+        self.shape = self.shape._replace(brakes=(*earlier, brake))
         return step
 
     def _seconds_per_call(self, step: Step) -> float:
@@ -266,7 +273,7 @@ class Driver(Segment):
     def _begin_stretch(self, origin: Step) -> None:
         outlet, profile = self.outlet, self._profile
         self._stride = stride = 1 if self.waits and outlet.is_awaited else outlet.stride()
-        by_count = not outlet.is_awaited or (stride > 1 and self.shape is self.origin.shape)
+        by_count = not outlet.is_awaited or (stride > 1 and not self._is_rescaled)
         self._careful = profile.timing or not by_count
         self._deadline = -math.inf if self._hurried else self.shared.turn.deadline
         profile.begin(origin)

@@ -4,11 +4,13 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 from trio.lowlevel import enable_ki_protection
 
 from ..._base.iterating import Consumer
+from ..._base.kinds import is_awaitable
 from ..operators.base import NO_RESULT, Gives, Operator, Results
 from ..stages import OperatorStage
 from ..tracking.items import ItemLedger
@@ -41,22 +43,34 @@ class Admit(Operator):
 def tracked(
     stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Neighbour
 ) -> OperatorStage:
-    """The stage for one run, on envelopes."""
+    """The stage for one run, on envelopes.
+
+    For speed, a ``map``'s function packs its own result if that needn't be awaited.
+    """
     inner, fn = stage.operator.for_run(), stage.fn
     kind = _Holding if inner.holds_items else _Mapping if inner.gives_the_result else _Tracked
     stage = stage._replace(operator=kind(inner, tracker, brake))
     if fn is None:
         return stage
 
+    packs, plain = kind is _Mapping, None
+
     def call(envelope: Envelope) -> Any:
+        nonlocal plain
+        tag = envelope[1]
         if (
             tracker.is_stopping
-            and envelope[1] != brake.last_tag
-            and brake.gives_back(envelope[1], was_slow_lately=segment.is_slow)
+            and tag != brake.last_tag
+            and brake.gives_back(tag, was_slow_lately=segment.is_slow)
         ):
             return GIVEN_BACK
-        brake.last_tag = envelope[1]
-        return fn(envelope[0])
+        brake.last_tag = tag
+        result = fn(envelope[0])
+        if type(result) is not plain:
+            if not packs or type(result) is GeneratorType or is_awaitable(result):
+                return result
+            plain = type(result)
+        return result, tag
 
     return stage._replace(fn=call)
 

@@ -51,6 +51,10 @@ class LinkReader(ChainReader):
 
 
 class InlineSegment(Driver):
+    _books: Books | None = None  # if it reads a tracked source
+    _ledger: ItemLedger | None = None
+    _skips = False
+
     def __init__(
         self,
         shared: Shared,
@@ -66,8 +70,8 @@ class InlineSegment(Driver):
             if link.demand is not None:
                 link.demand.adjust = self._items_wanted
         self._entry = self.origin  # the last step that is part of the source
-        self._ledger: ItemLedger | None = None
-        self._books = shared.books if shape.is_tracked and not inputs else None
+        if shape.brakes is not None and not inputs:
+            self._books = shared.books
         self._is_async = False  # it has an `async def` stage
         self._holders: list[Step] = []
         self._taken: Iterator[Any] = iter(())  # what is left of a list from the reader
@@ -82,7 +86,7 @@ class InlineSegment(Driver):
         """Put the source's items in envelopes."""
         self._books = books = self.shared.books
         assert books is not None
-        self._ledger = books.for_items(tracking)
+        self._ledger, self._skips = books.for_items(tracking), tracking.resume is not None
         self._entry = super().add(OperatorStage(Admit(self._ledger, books.tracker), self.name))
         self.shape = self.shape._replace(brakes=())
 
@@ -160,7 +164,9 @@ class InlineSegment(Driver):
             is_timed = self._holders and (self._due < math.inf or self.shared.may_linger)
             with self._starved:
                 if not (is_timed and self.reader.can_time_out):
-                    in_bulk = 0 if self.origin.next else min(self.outlet.stride(), _MOST_COPIED)
+                    in_bulk = 0
+                    if self._entry.next is None and not self._skips:
+                        in_bulk = min(self.outlet.stride(), _MOST_COPIED)
                     return await self.reader.read(in_bulk)
                 with trio.CancelScope() as self._reading:
                     self._set_alarm()
@@ -218,8 +224,9 @@ class InlineSegment(Driver):
             await self._begin_waiting(origin)
         while True:
             self._begin_stretch(origin)
-            if origin.next is None and items is self._taken:
-                ran_out = self._copy(list(items))
+            if items is self._taken and self._entry.next is None and not self._skips:
+                ledger = self._ledger
+                ran_out = self._copy(ledger.enter_all(list(items)) if ledger else list(items))
             else:
                 ran_out = await self._drive(items, origin, awaited)
             await self._end_stretch()

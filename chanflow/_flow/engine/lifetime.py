@@ -8,7 +8,7 @@ from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 from ..._base.cancelling import is_cancellation
 from ..._base.raising import raise_as_is
 from ..plan import Plan
-from ..stages import BufferStage, WriteStage
+from ..stages import BufferStage, OperatorStage, WriteStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
 from ..tracking.books import Books
 from .exits import tracked_outlet
@@ -203,13 +203,14 @@ def _books_for(plan: Plan) -> Books:
 
 def _claim(plan: Plan) -> None:
     """Refuse a plan that can't run, or can't run again."""
-    plans, writes = plan.with_inputs(), False
+    plans = plan.with_inputs()
+    writes = plan.is_tracked
     for each in plans:
-        writes |= each.source.resume is not None
         for stage in each.stages:
-            if type(stage) is BufferStage:
-                stage.check_can_open()
-            writes |= type(stage) is WriteStage
+            if type(stage) is not OperatorStage:
+                writes |= type(stage) is WriteStage
+                if type(stage) is BufferStage:
+                    stage.check_can_open()
     if writes:
         plan.check_files_differ()
     for each in plans:

@@ -136,9 +136,14 @@ class PooledSegment(Driver):
         streamed, entries, failure = pool.outbox.take(most)
         if not (streamed or entries or failure):
             return False
-        if pool.bare:
+        if pool.bare and self._tracked is None:
             self._copy(entries)
+        elif pool.bare and self._tracked is not None and not self.shared.tracker.is_stopping:
+            self._copy(self._tracked.packed(entries))
         else:
+            if pool.bare:
+                first = pool.outbox.wanted - len(entries)
+                entries = [((position, None), each) for position, each in enumerate(entries, first)]
             self._begin_stretch(self.origin)
             items = (job[1] for job, _ in entries)
             if self._tracked is not None:

@@ -63,6 +63,13 @@ class TrackedPool(StagePool):
             self._tracker.retain(tag)
         return streamed
 
+    def packed(self, results: list[Any]) -> list[Envelope]:
+        """For the results that have just left an ordered outbox, if no operator must see them."""
+        positions = range(self.outbox.wanted - len(results), self.outbox.wanted)
+        tags = [envelope[1] for envelope in map(self.intake.unfinished.pop, positions)]
+        self._last_passed = tags[-1] if tags else self._last_passed
+        return list(zip(results, tags, strict=True))
+
     def passed(self, envelope: Envelope, result: Any) -> Any:
         """The result that the operator is to get."""
         self._last_passed = envelope[1]

@@ -31,6 +31,8 @@ class Wiring:
 
     def to_consumer(self, plan: Plan) -> Link:
         end = self._wire(plan, is_whole=True)
+        if isinstance(end, InlineSegment) and isinstance(end.reader, WritingReader):
+            return self._link(end) if end.origin.next else end.reader.fit(self._link(end, math.inf))
         if not isinstance(end, InlineSegment) or end.inlets or end.reader.may_linger:
             return self._link(end)
         # The link holds what its sender could have, so that a quick consumer seldom finds it empty.
@@ -56,7 +58,7 @@ class Wiring:
             shape = shape.rescaled(
                 max(shape.scale, link.shape.scale), max(shape.depth, link.shape.depth)
             )
-        if shared.books is not None and plan.is_tracked and plan.source.tracking is None:
+        if plan.is_tracked and plan.source.tracking is None:
             shape = shape._replace(brakes=sum((link.shape.brakes or () for link in inputs), ()))
         source = InlineSegment(
             shared,
@@ -70,11 +72,11 @@ class Wiring:
         if not inputs:
             self.sources.append((source, plan.source.total))
         end: Segment | Buffer = source
-        for number, stage in enumerate(plan.stages, 1):
-            if isinstance(stage, WriteStage):
-                end = self._write(end, stage, plan, is_whole and number == len(plan.stages))
+        for stage in plan.stages:
+            if type(stage) is WriteStage:
+                end = self._write(end, stage, plan, is_whole and stage is plan.stages[-1])
             else:
-                end = self._attach(end, stage)
+                end = self._attach(end, stage)  # type: ignore[arg-type]
         return end
 
     def _write(

@@ -57,7 +57,8 @@ class StagePool(TaskPool):
         whole = bool(call.retry or call.timeout) or call.run_in not in (None, "thread")
         self._iterates = operator.gives is Gives.ITERATED
         self.streams = self._iterates and not whole
-        self.bare = operator.gives_the_result and not (shape.depth or shape.is_tracked)
+        self.bare = operator.gives_the_result and not shape.depth
+        self.bare &= options.ordered or not shape.is_tracked  # the order tells whose result it is
         self._must_await = options.must_await
         self.failed = self.surplus = 0
         self.outbox = (Outbox if options.ordered else UnorderedOutbox)(segment.bell)

@@ -14,9 +14,10 @@ from ..._workers.jobs.sizes import Sizes
 from ..sources.base import Reader
 from ..stages import WriteStage
 from ..tracking.saving import Saver
-from .links import LinkEnd
+from .links import Link, LinkEnd
 
 _LINES_AT_ONCE = 1 << 13  # going to a thread takes as long as writing hundreds
+_PASSES = 2  # of the scheduler, to be sure that the sender has had a step
 
 _line_of, _tag_of = itemgetter(0), itemgetter(1)
 
@@ -42,9 +43,16 @@ class WritingReader(Reader):
         self._needed = sys.maxsize
         self._error: Exception | None = None
         self.strict_chains = self._rx._strict_chains()
-        link.narrow(link.shape.capacity)
+        self._wide_links: list[Link] = []
+        self.fit(link)
         if saver is not None:
             saver.add_output(self._writer, is_last=is_last)
+
+    def fit(self, link: Link) -> Link:
+        """Let a wide link hold more than the usual only once the lines have proved short."""
+        self._wide_links.append(link)
+        link.narrow(link.shape.capacity)
+        return link
 
     def begin(self, most: float) -> None:
         self._needed = int(min(self._needed, most))
@@ -77,7 +85,8 @@ class WritingReader(Reader):
         most = min(_LINES_AT_ONCE, self._sizes.most_items, self._needed)
         self._unwritten = len(items)
         while len(items) < most and not self.strict_chains:
-            await trio.lowlevel.checkpoint()
+            for _ in range(_PASSES):
+                await trio.lowlevel.checkpoint()
             self._link.chain.take_more(items, self._needed - len(items))
             if len(items) == self._unwritten:
                 break
@@ -103,7 +112,8 @@ class WritingReader(Reader):
         self._unwritten -= len(items)
         self._needed = max(1, self._needed - len(items))
         if self._sizes.learn(len(data) // len(items), 0):
-            self._link.narrow(max(self._link.shape.capacity, self._sizes.most_items))
+            for link in self._wide_links:
+                link.narrow(max(link.shape.capacity, self._sizes.most_items))
         return items
 
     def _first_bad(self, lines: list[Any]) -> tuple[int, Exception]:

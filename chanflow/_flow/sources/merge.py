@@ -39,9 +39,10 @@ class _MergeReader(Reader):
     async def read(self, in_bulk: int) -> Any:
         await trio.lowlevel.checkpoint()  # so that a busy input has refilled by its next turn
         try:
-            items = self._alike(*await self._selector.receive_turn())
+            index, items = await self._selector.receive_turn()
         except trio.EndOfChannel:
             return None
+        items = self._alike(index, items)
         return self._one_by_one(items) if self.strict_chains else items
 
     def _one_by_one(self, first: list[Any]) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trio.lowlevel import enable_ki_protection
 
 from ..._files.state import StateFile
-from .tracker import Tracker
+from .tracker import Envelope, Tracker
 
 _CACHE_KIBIBYTES = 1 << 16
 
@@ -91,6 +91,13 @@ class ItemLedger:
         self._serial = serial = self._serial + 1
         self.unsettled[serial] = item if self._keeps_items else None
         return next(self._tags)
+
+    @enable_ki_protection
+    def enter_all(self, items: list[Any]) -> list[Envelope]:
+        """For a source with no ``resume``."""
+        self.unsettled.update(enumerate(items, self._serial + 1))
+        self._serial += len(items)
+        return list(zip(items, self._tags, strict=False))
 
     def was_done_before(self, item: Any) -> bool:
         """For the item that has just entered."""

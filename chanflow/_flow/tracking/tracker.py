@@ -13,12 +13,16 @@ a third part: where it ends in the file.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 from trio.lowlevel import ParkingLot, enable_ki_protection
 
 Tag: TypeAlias = int | None
 Envelope: TypeAlias = tuple[Any, ...]
+
+
+_tag_of = itemgetter(1)
 
 
 class Ledger(Protocol):
@@ -93,9 +97,9 @@ class Tracker:
             for envelope in envelopes:
                 self.release(*envelope[1:])
             return
-        self.release(*envelopes[-1][1:])
-        self.done += [tag for envelope in envelopes[:-1] if (tag := envelope[1])]
         self.news.unpark_all()
+        self.done += filter(None, map(_tag_of, envelopes))
+        self.lines_end = max((self.lines_end, *envelopes[-1][2:]))
 
     def can_give_back(self, tag: Tag) -> bool:
         """Whether its source will offer it again."""
