@@ -132,7 +132,7 @@ class TrackedRun(Run[T]):
     async def __anext__(self) -> T:
         task, in_hand = _consumer(), self._in_hand  # `_come_back` and `_unpack`, inlined
         for envelope in in_hand.pop(task, ()):
-            self._release(*envelope[1:])
+            self._release(envelope[1])
         taken: Any = await Run.__anext__(self)
         in_hand[task] = [taken]
         item: T = taken[0]

@@ -35,7 +35,7 @@ class _Sink:
         return 0
 
     def append(self, envelope: Envelope) -> None:
-        self._tracker.release(*envelope[1:])
+        self._tracker.release(envelope[1])
 
     def extend(self, envelopes: Iterable[Envelope]) -> None:
         self._tracker.pass_the_end(list(envelopes))
@@ -48,7 +48,7 @@ class _Sender(trio.abc.SendChannel[Envelope]):
 
     async def send(self, value: Envelope) -> None:
         await self._tx.send(value[0])
-        self._tracker.release(*value[1:])
+        self._tracker.release(value[1])
 
     async def aclose(self) -> None:
         """`Flow.into` closes the channel."""

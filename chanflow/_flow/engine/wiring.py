@@ -30,7 +30,7 @@ class Wiring:
         self._shared = shared
 
     def to_consumer(self, plan: Plan) -> Link:
-        end = self._wire(plan, is_whole=True)
+        end = self._wire(plan)
         if isinstance(end, InlineSegment) and isinstance(end.reader, WritingReader):
             return self._link(end) if end.origin.next else end.reader.fit(self._link(end, math.inf))
         if not isinstance(end, InlineSegment) or end.inlets or end.reader.may_linger:
@@ -41,14 +41,14 @@ class Wiring:
         return link
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
-        end = self._wire(plan, is_whole=True)
+        end = self._wire(plan)
         # A pool learns how far to work ahead of a strict chain only from a link's demand.
         needs_link = isinstance(end, PooledSegment) and end.strict_chains and outlet.is_awaited
         segment = end if isinstance(end, Driver) and not needs_link else self._inline(end)
         self._finish(segment, outlet)
         return segment
 
-    def _wire(self, plan: Plan, *, is_whole: bool = False) -> Segment | Buffer:
+    def _wire(self, plan: Plan) -> Segment | Buffer:
         shared, capacity = self._shared, plan.capacity
         shape, inputs = Shape(capacity, capacity), [self._link(self._wire(p)) for p in plan.inputs]
         if plan.source.scale > 1:
@@ -74,21 +74,19 @@ class Wiring:
         end: Segment | Buffer = source
         for stage in plan.stages:
             if type(stage) is WriteStage:
-                end = self._write(end, stage, plan, is_whole and stage is plan.stages[-1])
+                end = self._write(end, stage, plan)
             else:
                 end = self._attach(end, stage)  # type: ignore[arg-type]
         return end
 
-    def _write(
-        self, end: Segment | Buffer, stage: WriteStage, plan: Plan, is_last: bool
-    ) -> Segment:
+    def _write(self, end: Segment | Buffer, stage: WriteStage, plan: Plan) -> Segment:
         link, books = self._link(end, math.inf), self._shared.books
         saver = books.saver if books is not None and plan.state_files else None
         return InlineSegment(
             self._shared,
             link.shape,
             [link],
-            lambda ends: WritingReader(ends, stage, saver, is_last),
+            lambda ends: WritingReader(ends, stage, saver),
         )
 
     def _attach(

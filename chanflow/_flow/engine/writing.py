@@ -31,13 +31,13 @@ class WritingReader(Reader):
     can_leave = False
 
     def __init__(
-        self, inlets: Sequence[LinkEnd[Any]], stage: WriteStage, saver: Saver | None, is_last: bool
+        self, inlets: Sequence[LinkEnd[Any]], stage: WriteStage, saver: Saver | None
     ) -> None:
         self._rx = inlets[0]
         self._link = link = self._rx._link
         self._writer = LineWriter(stage.path, stage.encoding)
         self._saver = saver
-        self._adds_ends = saver is not None and is_last
+        self._output = None if saver is None else saver.add_output(self._writer)
         self._sizes = Sizes()
         self._unwritten = 0
         self._needed = sys.maxsize
@@ -45,8 +45,6 @@ class WritingReader(Reader):
         self.strict_chains = self._rx._strict_chains()
         self._wide_links: list[Link] = []
         self.fit(link)
-        if saver is not None:
-            saver.add_output(self._writer, is_last=is_last)
 
     def fit(self, link: Link) -> Link:
         """Let a wide link hold more than the usual only once the lines have proved short."""
@@ -105,10 +103,10 @@ class WritingReader(Reader):
                 return []
             lines, items = lines[:count], items[:count]
             data = self._writer.encode(lines)
-        if self._adds_ends:
-            ends = self._writer.ends_of(lines, data)
-            items = list(zip(lines, map(_tag_of, items), ends, strict=True))
+        ends = () if self._output is None else self._writer.ends_of(lines, data)
         await in_thread(self._writer.write, data)
+        if self._output is not None:
+            self._output.on_written(list(map(_tag_of, items)), ends)
         self._unwritten -= len(items)
         self._needed = max(1, self._needed - len(items))
         if self._sizes.learn(len(data) // len(items), 0):

@@ -53,6 +53,8 @@ class Books:
         """Sources call this now and then."""
         if len(self.tracker.done) > _MOST_UNTOLD:
             self.tracker.tell_ledgers()
+        if self.saver is not None:
+            await self.saver.make_way()
         for acks in self._acks:
             await acks.wait_for_room()
 

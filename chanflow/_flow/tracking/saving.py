@@ -1,7 +1,7 @@
 """Opening and saving a run's state file, in step with its output files."""
 
+import math
 import os
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Protocol
 
@@ -14,9 +14,12 @@ from ..._base.supervisor import Supervisor
 from ..._base.threads import in_thread
 from ..._files.state import StateFile, start_over
 from ..._files.writing import LineWriter, Written
+from .outputs import Output
 from .tracker import Tracker
 
 _INTERVAL = 1.0
+_REST_SECONDS = 0.001
+_REST_EVERY = 0.01
 
 
 class Resumable(Protocol):
@@ -40,19 +43,18 @@ class Resumable(Protocol):
 class Saver:
     def __init__(self, tracker: Tracker, path: str) -> None:
         self.ledgers: list[Resumable] = []
-        self._outputs: list[tuple[LineWriter, Callable[[], int]]] = []
+        self._outputs: list[Output] = []
         self._tracker = tracker
         self._path = path
         self._state: StateFile | None = None  # None unless it may be saved to
         self._open = ExitStack()
         self._lock = trio.Lock()
         self._loading: Outcome[None] | None = None
+        self._next_rest = math.inf
 
-    def add_output(self, writer: LineWriter, *, is_last: bool) -> None:
-        """The last stage's file is kept only as far as it holds lines of items that are done."""
-        self._outputs.append(
-            (writer, lambda: self._tracker.lines_end if is_last else writer.length)
-        )
+    def add_output(self, writer: LineWriter) -> Output:
+        self._outputs.append(output := Output(writer, self._tracker))
+        return output
 
     async def open(self) -> None:
         """Each source and each writer calls it, and all of them get its error."""
@@ -79,13 +81,12 @@ class Saver:
         for number, (ledger, each) in enumerate(zip(self.ledgers, job["sources"], strict=True)):
             self._open.callback(ledger.close)
             ledger.load(each["saved"], state, number)
-        writers = [writer for writer, _ in self._outputs]
-        for writer, written in zip(writers, outputs, strict=True):
-            self._check(writer, written)
-        for writer, written in zip(writers, outputs, strict=True):
-            self._open.callback(writer.close)
-            writer.cut_back(written.length)
-            self._tracker.lines_end = written.length  # the last stage's comes last
+        for output, written in zip(self._outputs, outputs, strict=True):
+            self._check(output.writer, written)
+        for output, written in zip(self._outputs, outputs, strict=True):
+            self._open.callback(output.writer.close)
+            output.writer.cut_back(written.length)
+            output.kept = written.length
         self._state = state
 
     def _check(self, writer: LineWriter, written: Written) -> None:
@@ -118,15 +119,25 @@ class Saver:
                 if self._state is not None:
                     self._tracker.tell_ledgers()
                     snapshots = [ledger.snapshot() for ledger in self.ledgers]
-                    lengths = [length() for _, length in self._outputs]
+                    lengths = [(output.writer, output.kept) for output in self._outputs]
+                    self._next_rest = trio.current_time() + _REST_EVERY
                     await in_thread(self._write, snapshots, lengths)
+                    self._next_rest = math.inf
 
-    def _write(self, snapshots: list[tuple[Any, list[str]]], lengths: list[int]) -> None:
+    async def make_way(self) -> None:
+        """A loop that never sleeps can keep the GIL from a save for seconds."""
+        if self._next_rest < math.inf and self._next_rest <= (now := trio.current_time()):
+            self._next_rest = now + _REST_EVERY
+            await trio.sleep(_REST_SECONDS)
+
+    def _write(
+        self, snapshots: list[tuple[Any, list[str]]], lengths: list[tuple[LineWriter, int]]
+    ) -> None:
         # A failed sync may succeed the next time, with the data lost. So nothing more is saved.
         state, self._state = self._state, None
         assert state is not None
         job = {
-            "outputs": [each.sync(n) for (each, _), n in zip(self._outputs, lengths, strict=True)],
+            "outputs": [writer.sync(length) for writer, length in lengths],
             "sources": [
                 {"kind": ledger.kind, "saved": saved}
                 for ledger, (saved, _) in zip(self.ledgers, snapshots, strict=True)

@@ -7,19 +7,18 @@ In a tracked flow, each item travels in an *envelope*: ``(item, tag)``. A tag is
 - None, which stands for nothing.
 
 Each envelope holds one reference to its tag, and a tag is done when the last is released. One
-that is never released was not done. A line that ``write_lines`` passes to the end of the flow has
-a third part: where it ends in the file.
+that is never released was not done.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 from trio.lowlevel import ParkingLot, enable_ki_protection
 
 Tag: TypeAlias = int | None
-Envelope: TypeAlias = tuple[Any, ...]
+Envelope: TypeAlias = tuple[Any, Tag]
 
 
 _tag_of = itemgetter(1)
@@ -37,20 +36,19 @@ class Tracker:
     Attributes:
         done: Source items that their ledgers don't know of yet.
         news: Woken when there is something to acknowledge or to save.
-        lines_end: Where the last line of an item that is done ends, in the last stage's file.
+        watchers: Are given the tags that are done, when the ledgers are.
     """
 
     def __init__(self, sources: int) -> None:
         self.done: list[int] = []
         self.news = ParkingLot()
-        self.lines_end = 0
+        self.watchers: list[Callable[[list[int]], None]] = []
         self.is_stopping = self.is_closed = False
         self._sources = sources
         self._ledgers: list[Ledger] = []
         self._extra: dict[int, int] = {}  # references beyond the first
         self._groups: dict[int, list[Tag]] = {}
         self._group_numbers = itertools.count(-1, -1)
-        self._ends: dict[int, int] = {}  # as `lines_end`, for tags that are not done
 
     def add(self, ledger: Ledger) -> Iterator[int]:
         """Return the tags for its items."""
@@ -69,49 +67,55 @@ class Tracker:
         self._groups[number] = tags
         return number
 
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._groups)
+
+    def members(self, tag: Tag) -> Iterator[Tag]:
+        """What a tag stands for, with no groups."""
+        if tag is None or tag > 0:
+            yield tag
+        else:
+            for member in self._groups[tag]:
+                yield from self.members(member)
+
     @enable_ki_protection
-    def release(self, tag: Tag, line_end: int = 0) -> None:
+    def release(self, tag: Tag) -> None:
         if tag is None:
-            self.lines_end = max(self.lines_end, line_end)
             return
-        if self._ends:
-            line_end = max(line_end, self._ends.pop(tag, 0))
         if tag in self._extra:
             if left := self._extra.pop(tag) - 1:
                 self._extra[tag] = left
-            if line_end:
-                self._ends[tag] = line_end
         elif tag < 0:
             for member in self._groups.pop(tag):
-                self.release(member, line_end)
+                self.release(member)
         else:
             if not self.done:
                 self.news.unpark_all()
             self.done.append(tag)
-            if line_end > self.lines_end:
-                self.lines_end = line_end
 
     @enable_ki_protection
     def pass_the_end(self, envelopes: Sequence[Envelope]) -> None:
-        if self._extra or self._groups or self._ends or len(envelopes) < 2:
+        if self._extra or self._groups or len(envelopes) < 2:
             for envelope in envelopes:
-                self.release(*envelope[1:])
-            return
-        self.news.unpark_all()
-        self.done += filter(None, map(_tag_of, envelopes))
-        self.lines_end = max((self.lines_end, *envelopes[-1][2:]))
+                self.release(envelope[1])
+        else:
+            self.news.unpark_all()
+            self.done += filter(None, map(_tag_of, envelopes))
 
     def can_give_back(self, tag: Tag) -> bool:
         """Whether its source will offer it again."""
-        if tag is None or tag > 0:
-            return tag is not None
-        return all(map(self.can_give_back, self._groups[tag]))
+        return None not in self.members(tag)
 
     @enable_ki_protection
     def tell_ledgers(self) -> None:
         done, self.done, sources = self.done, [], self._sources
-        if done and sources == 1:
+        if not done:
+            return
+        for watcher in self.watchers:
+            watcher(done)
+        if sources == 1:
             self._ledgers[0].settle(done)
-        elif done:
+        else:
             for index, ledger in enumerate(self._ledgers):
                 ledger.settle([tag // sources for tag in done if tag % sources == index])
