@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from benchmarks import chains, commands, flows, offloading, selecting, services, tracking
+from benchmarks import chains, commands, flows, offloading, operators, selecting, services, tracking
 from benchmarks.jobs import CLOCK
 
-MODULES = [chains, selecting, flows, tracking, offloading, commands, services]
+MODULES = [chains, selecting, flows, operators, tracking, offloading, commands, services]
 JOBS = [job for module in MODULES for job in module.JOBS]
 SECONDS_PER_CASE = 0.6
 

@@ -35,10 +35,12 @@ from ._control.policies.protocols import (
 from ._control.policies.step import StepScaling
 from ._files.chunks import TextChunk
 from ._flow.flow import Flow
+from ._flow.joining import concat, merge, zip
+from ._flow.operators.aggregate import Aggregate
 from ._flow.run import Run
 from ._flow.sources.files import Line
 from ._flow.stages import Failure, StageOptions
-from ._flow.starts import merge, read_chunks, read_lines, source
+from ._flow.starts import read_chunks, read_lines, source
 from ._flow.statistics import Outcome, Progress, RunStatistics, StageStatistics
 from ._select.cases import Case, receiving, sending
 from ._select.once import select, select_nowait
@@ -55,6 +57,7 @@ from ._workers.retry import Retry
 __all__ = [
     "Abort",
     "Adaptive",
+    "Aggregate",
     "Auto",
     "Block",
     "Broadcast",
@@ -114,6 +117,7 @@ __all__ = [
     "ThreadSendChain",
     "Watermarks",
     "WorkerPool",
+    "concat",
     "merge",
     "open_chain",
     "open_controller",
@@ -125,6 +129,7 @@ __all__ = [
     "select_nowait",
     "sending",
     "source",
+    "zip",
 ]
 
 # Tracebacks should show the names that users can import.

@@ -1,8 +1,11 @@
 """Telling what a user's function has returned."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable
+from contextlib import AbstractAsyncContextManager
 from types import CoroutineType
+from typing import Any
 
 # `inspect.isawaitable` takes longer than most of the calls that return these.
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
@@ -13,5 +16,16 @@ def is_awaitable(result: object) -> bool:
     return kind is CoroutineType or (kind not in _PLAIN and inspect.isawaitable(result))
 
 
+class Openable(ABC):
+    """It can be iterated only inside a block, as a flow can."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def open(self) -> AbstractAsyncContextManager[AsyncIterable[Any]]: ...
+
+
 def is_async(iterable: object) -> bool:
-    return hasattr(iterable, "__aiter__") and isinstance(iterable, AsyncIterable)
+    if hasattr(iterable, "__aiter__"):
+        return isinstance(iterable, AsyncIterable)
+    return hasattr(iterable, "open") and isinstance(iterable, Openable)

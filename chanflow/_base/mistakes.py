@@ -1,6 +1,6 @@
 """Mistakes in a program that show only once it runs."""
 
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 _MARK = "_chanflow_program_error"
 
@@ -37,3 +37,10 @@ def check_ran(result: object) -> None:
         raise StrayGeneratorError(
             "the function returned a generator, whose body would never run; take out the yield"
         )
+
+
+def check_not_awaitable(result: object) -> None:
+    """For a function whose result is never awaited."""
+    if type(result) is CoroutineType:
+        result.close()
+        raise TypeError("the function must be sync, and returned a coroutine; await it in a map")

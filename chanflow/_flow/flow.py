@@ -1,18 +1,21 @@
 """`Flow`: the immutable description that users build and open."""
 
+import math
 import os
 import signal
 from collections import deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeAlias, TypeGuard, TypeVar, Unpack, overload
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._base.checks import (
+    check_callable,
+    check_callback,
     check_count,
-    check_name,
+    check_delay,
     check_no_yield,
     check_optional,
     check_path,
@@ -21,6 +24,7 @@ from .._base.checks import (
     check_type,
 )
 from .._base.contexts import exit_context
+from .._base.kinds import Openable
 from .._chain.options import ChainOptions, ChainSettings
 from .._chain.overflow import BLOCK, Overflow
 from .._chain.receive import ReceiveChain
@@ -29,18 +33,26 @@ from .._control.auto import Auto
 from .._control.gate import check_pacing
 from .._control.policies.protocols import PacingPolicy
 from .._control.steering import check_can_grow
-from .._workers.functions import kind_of, name_of
 from .._workers.resources import Resource
+from .branching import forked
 from .engine.lifetime import Execution
 from .engine.outlets import ChannelOutlet, Collecting, Outlet
+from .operators.aggregate import Aggregate, Aggregating, Folding
 from .operators.base import Operator
 from .operators.batch import Batch
+from .operators.debounce import Debounce
+from .operators.distinct import Distinct
+from .operators.enumerate import Enumerate
 from .operators.expand import Expand
 from .operators.filter import Filter
 from .operators.flat_map import FlatMap
 from .operators.for_each import ForEach
 from .operators.map import Map
+from .operators.route import Route
+from .operators.scan import Scan
+from .operators.skip import Skip
 from .operators.take import Take
+from .operators.take_while import TakeWhile
 from .plan import Plan
 from .run import Run, open_run
 from .stages import BufferStage, OperatorStage, Stage, StageOptions, ThroughStage, WriteStage
@@ -48,16 +60,21 @@ from .statistics import RunStatistics
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+V = TypeVar("V")
+W = TypeVar("W")
+X = TypeVar("X")
 R = TypeVar("R")
+K = TypeVar("K", bound=Hashable)
 
-_Many: TypeAlias = Iterable[U] | AsyncIterable[U]
+_Many: TypeAlias = "Iterable[U] | AsyncIterable[U] | Flow[U]"
+_Branch: TypeAlias = "Callable[[Flow[U]], Flow[V]]"
 
 
-class Flow(Generic[T]):
+class Flow(Openable, Generic[T]):
     """A description of a pipeline. Nothing runs until it is opened.
 
-    Start one with `source`, `read_lines`, `read_chunks` or `merge`. Each stage method returns
-    a new flow. A stage's function may be sync or async, and takes the `StageOptions`.
+    Start one with `source`, `read_lines`, `read_chunks`, `merge`, `concat` or `zip`. Each stage
+    method returns a new flow. A stage's function may be sync or async.
     """
 
     __slots__ = ("_plan",)
@@ -78,8 +95,18 @@ class Flow(Generic[T]):
                 f"resume need to know; {remedy}"
             )
 
-    def _then_operator(self, operator: Operator) -> "Flow[Any]":
-        return self._then(OperatorStage(operator, operator.verb))
+    def _then_operator(
+        self, operator: Operator, fn: Callable[..., Any] | None = None
+    ) -> "Flow[Any]":
+        if operator.instead_of_resuming is not None and self._plan.state_files:
+            raise ValueError(
+                f"under resume, {operator.verb} would start afresh in each run, and give other "
+                f"results than an unbroken one; {operator.instead_of_resuming}"
+            )
+        if fn is None:
+            return self._then(OperatorStage(operator, operator.verb))
+        check_no_yield(f"{operator.verb}'s function", fn)
+        return self._then_call(operator, fn, {})
 
     def _then_call(
         self, operator: Operator, fn: Callable[..., Any], options: dict[str, Any]
@@ -114,6 +141,10 @@ class Flow(Generic[T]):
 
     @overload
     def filter(
+        self, fn: Callable[[T], TypeGuard[U]], **options: Unpack[StageOptions[T]]
+    ) -> "Flow[U]": ...
+    @overload
+    def filter(
         self, fn: Callable[[T], object], **options: Unpack[StageOptions[T]]
     ) -> "Flow[T]": ...
     @overload
@@ -132,17 +163,17 @@ class Flow(Generic[T]):
     @overload
     def flat_map(
         self,
-        fn: Callable[[T], Awaitable[_Many[U]]],
+        fn: "Callable[[T], Awaitable[_Many[U]]]",
         **options: Unpack[StageOptions[T]],
     ) -> "Flow[U]": ...
     @overload
     def flat_map(
-        self, fn: Callable[[T], _Many[U]], **options: Unpack[StageOptions[T]]
+        self, fn: "Callable[[T], _Many[U]]", **options: Unpack[StageOptions[T]]
     ) -> "Flow[U]": ...
     @overload
     def flat_map(
         self,
-        fn: Callable[[R, T], Awaitable[_Many[U]]],
+        fn: "Callable[[R, T], Awaitable[_Many[U]]]",
         *,
         resource: Resource[R],
         **options: Unpack[StageOptions[T]],
@@ -150,16 +181,16 @@ class Flow(Generic[T]):
     @overload
     def flat_map(
         self,
-        fn: Callable[[R, T], _Many[U]],
+        fn: "Callable[[R, T], _Many[U]]",
         *,
         resource: Resource[R],
         **options: Unpack[StageOptions[T]],
     ) -> "Flow[U]": ...
     def flat_map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
-        """Replace each item with all that ``fn(item)`` yields. Generators are read lazily.
+        """Replace each item with all that ``fn(item)`` yields. It may also return a flow.
 
-        Under ``retry`` or ``timeout``, or in another process, each call's results are
-        gathered before any is passed on.
+        Generators and flows are read lazily. Under ``retry`` or ``timeout``, or in another
+        process, each call's results are gathered before any is passed on.
         """
         return self._then_call(FlatMap(), fn, options)
 
@@ -228,7 +259,13 @@ class Flow(Generic[T]):
         return self._then_call(Expand(unique, max_pending), fn, options)
 
     def batch(
-        self, size: int, *, within: float | None = None, weigh: Callable[[T], float] | None = None
+        self,
+        size: int,
+        *,
+        within: float | None = None,
+        weigh: Callable[[T], float] | None = None,
+        key: Callable[[T], Hashable] | None = None,
+        max_keys: int = 1000,
     ) -> "Flow[list[T]]":
         """Group items into lists. A list is never empty, and is passed on before a failure.
 
@@ -236,11 +273,130 @@ class Flow(Generic[T]):
             size: The most items in a list.
             within: Pass a list on this many seconds after its first item, even if not full.
             weigh: Makes ``size`` count ``weigh(item)``. A heavier item goes alone.
+            key: Each list then has items of one key.
+            max_keys: Past this many lists that aren't full, the oldest is passed on early.
         """
         check_count("size", size)
         check_optional(check_period, within=within)
-        check_optional(check_sync_callable, weigh=weigh)
-        return self._then_operator(Batch(size, within, weigh))
+        check_optional(check_callback, weigh=weigh, key=key)
+        check_count("max_keys", max_keys)
+        return self._then_operator(Batch(size, within, weigh, key, max_keys))
+
+    @overload
+    def aggregate(
+        self,
+        fn: Callable[[V, T], V],
+        initial: Callable[[], V],
+        *,
+        every: float,
+        key: None = None,
+        time: Callable[[T], float] | None = ...,
+        late: float = ...,
+        max_keys: int = ...,
+    ) -> "Flow[Aggregate[None, V]]": ...
+    @overload
+    def aggregate(
+        self,
+        fn: Callable[[V, T], V],
+        initial: Callable[[], V],
+        *,
+        every: float,
+        key: Callable[[T], K],
+        time: Callable[[T], float] | None = ...,
+        late: float = ...,
+        max_keys: int = ...,
+    ) -> "Flow[Aggregate[K, V]]": ...
+    def aggregate(
+        self,
+        fn: Callable[[Any, Any], Any],
+        initial: Callable[[], Any],
+        *,
+        every: float,
+        key: Callable[[Any], Hashable] | None = None,
+        time: Callable[[Any], float] | None = None,
+        late: float = 0,
+        max_keys: int = 100_000,
+    ) -> "Flow[Any]":
+        """Fold the items of each key and each period of time into an `Aggregate`.
+
+        Args:
+            fn: A sync ``fn(value, item)``, which returns the new value.
+            initial: Makes the first value, as ``int`` and ``list`` do.
+            every: The periods' length in seconds. Each starts at a multiple of it.
+            key: Each key is folded by itself.
+            time: Gives an item's own time, in seconds. By default, it is when the item came.
+            late: With ``time``, a period closes once an item is this far past its end. An item
+                for a period that has closed makes a further result.
+            max_keys: Past this many open values, over all periods, the oldest is passed on early.
+        """
+        check_callback("aggregate's function", fn)
+        if not callable(initial):
+            raise TypeError(
+                f"initial must make a new value each time, as int or list does, got "
+                f"{type(initial).__name__}; pass a function, such as lambda: 0"
+            )
+        check_optional(check_callback, initial=initial, key=key, time=time)
+        check_period("every", every)
+        check_delay("late", late)
+        check_count("max_keys", max_keys)
+        if late and time is None:
+            raise ValueError("no item is late by the time at which it came, so late needs time=")
+        folding = Folding(fn, initial, every, key, time, late, max_keys)
+        return self._then_operator(Aggregating(folding))
+
+    def debounce(
+        self, seconds: float, key: Callable[[T], Hashable] | None = None, *, max_keys: int = 100_000
+    ) -> "Flow[T]":
+        """Pass an item on once ``seconds`` have gone by with no other, which would replace it.
+
+        Args:
+            seconds: How long the quiet must last.
+            key: Only an item with an equal key replaces another.
+            max_keys: Past this many waiting items, the oldest is passed on early.
+        """
+        check_period("seconds", seconds)
+        check_optional(check_callback, key=key)
+        check_count("max_keys", max_keys)
+        return self._then_operator(Debounce(seconds, key, max_keys))
+
+    def distinct(self, key: Callable[[T], Hashable] | None = None, *, remember: float) -> "Flow[T]":
+        """Skip an item whose key is among the last ``remember`` distinct ones that were seen.
+
+        Args:
+            key: By default, an item is its own key.
+            remember: How many keys to keep in memory, or `math.inf` for all.
+        """
+        check_optional(check_callback, key=key)
+        if remember != math.inf:
+            check_count("remember", remember, 1, "use math.inf to keep every key")
+        return self._then_operator(Distinct(key, remember))
+
+    @overload
+    def scan(self, fn: Callable[[U, T], Awaitable[U]], initial: U) -> "Flow[U]": ...
+    @overload
+    def scan(self, fn: Callable[[U, T], U], initial: U) -> "Flow[U]": ...
+    def scan(self, fn: Callable[[Any, Any], Any], initial: Any) -> "Flow[Any]":
+        """Replace each item with ``fn(value, item)``, where ``value`` is the result before it.
+
+        Each run begins with ``initial``, or if that is unhashable, with a shallow copy of it.
+        """
+        check_callable("scan's function", fn)
+        return self._then_operator(Scan(initial), fn)
+
+    def enumerate(self, start: int = 0) -> "Flow[tuple[int, T]]":
+        """Replace each item with ``(number, item)``, counting from ``start``."""
+        check_type("start", start, int, "an integer")
+        return self._then_operator(Enumerate(start))
+
+    def skip(self, n: int) -> "Flow[T]":
+        """Leave out the first ``n`` items."""
+        check_count("n", n, 0)
+        return self._then_operator(Skip(n))
+
+    def take_while(self, fn: Callable[[T], object]) -> "Flow[T]":
+        """Pass items on until ``fn(item)`` is false for one, then cancel the work upstream."""
+        check_callable("take_while's function", fn)
+        return self._then_operator(TakeWhile(), fn)
 
     def take(self, n: int) -> "Flow[T]":
         """Pass on the first ``n`` items, then cancel the work upstream."""
@@ -268,19 +424,84 @@ class Flow(Generic[T]):
             check_pacing("the buffer", capacity, pace)
         return self._then(BufferStage(settings, pace))
 
+    @overload
     def through(
         self,
         fn: Callable[[ReceiveChain[T], SendChain[U]], Awaitable[object]],
         *,
         name: str | None = None,
-    ) -> "Flow[U]":
-        """Run ``await fn(rx, tx)`` as a stage, which ends when it returns."""
-        self._check_not_tracked("through", "use map, filter, flat_map or batch in its place")
-        check_no_yield("through's function", fn)
-        check_optional(check_name, name=name)
-        if kind_of(fn) == "sync":
-            raise TypeError(f"through needs an async def fn(rx, tx), and {name_of(fn)!r} is sync")
-        return self._then(ThroughStage(fn, name or name_of(fn)))
+    ) -> "Flow[U]": ...
+    @overload
+    def through(
+        self, fn: Callable[[ReceiveChain[T]], AsyncIterable[U]], *, name: str | None = None
+    ) -> "Flow[U]": ...
+    def through(self, fn: Callable[..., Any], *, name: str | None = None) -> "Flow[Any]":
+        """Run ``await fn(rx, tx)``, or an async generator ``fn(items)``, as a stage."""
+        self._check_not_tracked("through", "use other stages, such as map, flat_map and batch")
+        return self._then(ThroughStage.checked(fn, name))
+
+    def pipe(self, fn: Callable[["Flow[T]"], U]) -> U:
+        """Return ``fn(self)``, so that shared parts of a flow read in order."""
+        check_callable("pipe's function", fn)
+        return fn(self)
+
+    @overload
+    def route(
+        self, fn: Callable[[T], object], branches: "Mapping[Any, _Branch[T, U]]"
+    ) -> "Flow[U]": ...
+    @overload
+    def route(
+        self,
+        fn: Callable[[T], object],
+        branches: "Mapping[Any, _Branch[T, U]]",
+        *,
+        default: "_Branch[T, V] | None",
+    ) -> "Flow[U | V]": ...
+    def route(
+        self,
+        fn: Callable[[Any], object],
+        branches: "Mapping[Any, _Branch[Any, Any]]",
+        *,
+        default: "_Branch[Any, Any] | None" = None,
+    ) -> "Flow[Any]":
+        """Send each item down the branch for ``fn(item)``, and merge the branches' results.
+
+        Args:
+            fn: Gives an item's key.
+            branches: For each key, a function from a flow to a flow.
+            default: The branch for all other keys. With none, they fail the run with `KeyError`.
+        """
+        check_callable("route's function", fn)
+        check_type("branches", branches, Mapping, "a mapping from keys to functions")
+        labelled = [(str(key), branch) for key, branch in branches.items()]
+        if default is not None:
+            labelled.append(("default", default))
+        if not labelled:
+            raise ValueError("route needs at least one branch")
+        trunk = self._then_operator(Route(branches, has_default=default is not None), fn)
+        return Flow(forked(trunk._plan, labelled, Flow, routes=True))
+
+    @overload
+    def tee(self, a: "_Branch[T, U]", b: "_Branch[T, V]", /) -> "Flow[U | V]": ...
+    @overload
+    def tee(
+        self, a: "_Branch[T, U]", b: "_Branch[T, V]", c: "_Branch[T, W]", /
+    ) -> "Flow[U | V | W]": ...
+    @overload
+    def tee(
+        self, a: "_Branch[T, U]", b: "_Branch[T, V]", c: "_Branch[T, W]", d: "_Branch[T, X]", /
+    ) -> "Flow[U | V | W | X]": ...
+    @overload
+    def tee(self, *branches: "_Branch[T, U]") -> "Flow[U]": ...
+    def tee(self, *branches: "_Branch[Any, Any]") -> "Flow[Any]":
+        """Send each item down every branch, and merge their results.
+
+        A branch is a function from a flow to a flow. All of them get the very same object.
+        """
+        if not branches:
+            raise ValueError("tee needs at least one branch")
+        labelled = [(f"tee[{number}]", branch) for number, branch in enumerate(branches)]
+        return Flow(forked(self._plan, labelled, Flow, routes=False))
 
     def write_lines(
         self: "Flow[str]", path: str | os.PathLike[str], *, encoding: str = "utf-8"

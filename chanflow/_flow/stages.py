@@ -1,7 +1,8 @@
 """The stages of a flow, as checked, immutable descriptions."""
 
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import attrs
 
@@ -22,19 +23,24 @@ from .._control.auto import Auto, bounds_of, check_workers
 from .._control.policies.protocols import PacingPolicy
 from .._files.blocks import STDIN
 from .._files.decompressing import format_of
-from .._workers.functions import kind_of, name_of
+from .._workers.functions import kind_of, name_of, takes_one_argument
 from .._workers.options import CallOptions, RunIn
 from .._workers.rate import Rate
 from .._workers.retry import Retry
 from .operators.base import Operator
 from .operators.expand import Expand
 
-T = TypeVar("T")
+if TYPE_CHECKING:  # so that a bare `Failure` passes a strict check
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", covariant=True, default=Any)
+else:
+    T = TypeVar("T", covariant=True)
 T_contra = TypeVar("T_contra", contravariant=True)
 
 
 @attrs.frozen
-class Failure:
+class Failure(Generic[T]):
     """What ``on_error`` is given.
 
     Attributes:
@@ -44,7 +50,7 @@ class Failure:
     """
 
     stage: str
-    item: Any = attrs.field(repr=False)
+    item: T = attrs.field(repr=False)
     error: Exception
 
 
@@ -79,7 +85,7 @@ class StageOptions(TypedDict, Generic[T_contra], total=False):
     workers: int | Auto
     ordered: bool
     window: int | None
-    on_error: Callable[[Failure], object] | None
+    on_error: Callable[[Failure[T_contra]], object] | None
     name: str | None
     key: Callable[[T_contra], Hashable] | None
     per_key: int
@@ -160,6 +166,9 @@ class OperatorStage(NamedTuple):
             or isinstance(self.operator, Expand)
         )
 
+    def named(self, name: str) -> "OperatorStage":
+        return self._replace(name=name)
+
     def __str__(self) -> str:
         if self.fn is None:
             return f"{self.operator.verb}({self.operator.arguments()})"
@@ -179,6 +188,9 @@ class BufferStage:
     def name(self) -> str:
         return self.settings.name or "buffer"
 
+    def named(self, name: str) -> "BufferStage":
+        return attrs.evolve(self, settings=attrs.evolve(self.settings, name=name))
+
     def check_can_open(self) -> None:
         if any(redirect.to._is_closed() for redirect in self.settings.redirects):
             raise RuntimeError(
@@ -192,8 +204,25 @@ class BufferStage:
 
 @attrs.frozen
 class ThroughStage:
-    fn: Callable[[Any, Any], Awaitable[object]]
+    fn: Callable[..., Any]
     name: str
+    yields: bool  # it takes just the items
+
+    @classmethod
+    def checked(cls, fn: Callable[..., Any], name: str | None) -> "ThroughStage":
+        check_callable("through's function", fn)
+        check_optional(check_name, name=name)
+        if not (yields := takes_one_argument(fn)):
+            check_no_yield("through's function, since it takes rx and tx,", fn)
+        if kind_of(fn) == "sync" or (yields and inspect.iscoroutinefunction(fn)):
+            raise TypeError(
+                "through needs an async def fn(rx, tx), or an async def fn(items) that yields, "
+                f"and {name_of(fn)!r} is neither"
+            )
+        return cls(fn, name or name_of(fn), yields)
+
+    def named(self, name: str) -> "ThroughStage":
+        return attrs.evolve(self, name=name)
 
     def __str__(self) -> str:
         return f"through({self.name})"
@@ -203,6 +232,7 @@ class ThroughStage:
 class WriteStage:
     path: str
     encoding: str
+    name: str = "write_lines"
 
     def __attrs_post_init__(self) -> None:
         "".encode(self.encoding)  # refuses a codec that is unknown, or not for text
@@ -213,6 +243,9 @@ class WriteStage:
                 f"write_lines doesn't compress, so it won't write {self.path}; "
                 "write a plain file, and compress that"
             )
+
+    def named(self, name: str) -> "WriteStage":
+        return attrs.evolve(self, name=name)
 
     def __str__(self) -> str:
         return f"write_lines({self.path!r})"

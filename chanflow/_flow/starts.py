@@ -1,7 +1,6 @@
-"""The ways to start a flow."""
+"""The ways to start a flow from an iterable, a channel or files."""
 
 import inspect
-import os
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
@@ -13,28 +12,24 @@ from .._base.checks import (
     check_optional,
     check_path,
     check_sync_callable,
-    check_type,
 )
 from .._chain.receive import Receiver
 from .._files.chunks import TextChunk
-from .._select.selector import check_budget
 from .flow import Flow
-from .plan import Plan
+from .plan import Plan, check_flow_capacity
 from .sources.base import Reader, Reading, Source
 from .sources.channels import ChainReader, ChannelReader
 from .sources.files import FilesSource, Line, Path, numbered_lines
 from .sources.iterables import IterableReader, IterableSource
-from .sources.merge import MergeSource
 from .sources.threads import ThreadReader
 from .tracking.items import Tracking
 
 T = TypeVar("T")
 
 
-def _start(origin: Source, capacity: int, inputs: tuple[Plan, ...] = ()) -> Flow[Any]:
-    check_count("capacity", capacity, 1, "for a link with no buffer or no bound, use buffer()")
-    is_tracked = any(plan.is_tracked for plan in inputs) if inputs else origin.is_tracked
-    return Flow(Plan(origin, capacity, inputs, is_tracked))
+def _start(origin: Source, capacity: int) -> Flow[Any]:
+    check_flow_capacity(capacity)
+    return Flow(Plan(origin, capacity, (), origin.is_tracked))
 
 
 def _checked_tracking(ack: Any, nack: Any, resume: Path | None, key: Any) -> Tracking:
@@ -167,25 +162,3 @@ def read_chunks(
     arguments and the errors are those of `read_lines`. Links hold an eighth of ``capacity``.
     """
     return _start(FilesSource(paths, encoding, errors, max_line, None, resume), capacity)
-
-
-def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
-    """Start a flow of the results of several flows, served fairly. If one fails, the run does.
-
-    Args:
-        *flows: The inputs. Each keeps its own order.
-        budget: The most items from one input in a round, as for `Selector`.
-        capacity: The size of the merged flow's links.
-    """
-    if not flows:
-        raise ValueError("merge needs at least one flow")
-    for flow in flows:
-        check_type("each input of merge", flow, Flow, "a Flow", "wrap it in source()")
-    check_budget(budget)
-    plans = tuple(flow._plan for flow in flows)
-    if len({os.path.abspath(path) for plan in plans for path in plan.state_files}) > 1:
-        raise ValueError("a run has one state file, so give each source the same resume= path")
-    bare = frozenset(index for index, plan in enumerate(plans) if not plan.is_tracked)
-    return _start(
-        MergeSource(budget, bare if len(bare) < len(plans) else frozenset()), capacity, plans
-    )

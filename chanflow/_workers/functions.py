@@ -37,6 +37,19 @@ def kind_of(fn: Callable[..., Any]) -> Literal["async", "sync", "unknown"]:
     return "sync"
 
 
+def takes_one_argument(fn: Callable[..., Any]) -> bool:
+    """A generator function may also take more, as ``fn(items, size=10)`` does."""
+
+    def takes(count: int) -> bool:
+        try:
+            inspect.signature(fn).bind(*range(count))
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    return takes(1) and (inspect.isasyncgenfunction(fn) or not takes(2))
+
+
 def _is_async(fn: object) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)
 

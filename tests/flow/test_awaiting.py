@@ -91,7 +91,7 @@ async def async_stray(*args):
         lambda flow, fn: flow.for_each(fn, on_error=id),
         lambda flow, fn: flow.for_each(fn, resource=nullcontext),
         lambda flow, fn: flow.filter(fn).collect(),
-        lambda flow, fn: flow.through(fn).collect(),
+        lambda flow, fn: flow.through(lambda rx, tx: fn()).collect(),
         lambda flow, fn: flow.map(failing_on(1), on_error=fn).collect(),
     ],
 )

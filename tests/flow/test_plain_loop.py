@@ -4,6 +4,7 @@ import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import cloudpickle
 import trio
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chanflow as cf
+from tests.flow.operators import OPERATORS, then_raising, until_boom
 from tests.helpers import (
     BOOMS,
     AsyncByHand,
@@ -19,8 +21,9 @@ from tests.helpers import (
     Query,
     Transactions,
     agen,
-    relay,
+    echo,
     run_virtually,
+    until_error,
 )
 
 
@@ -59,20 +62,25 @@ CHAINS = [
 SOURCES = ["range", "by hand", "async", "async by hand", "chain", "trio"]
 
 
-def plans(shapes):
+def plans(shapes, levels=2, handled=False):
     calls = st.tuples(
-        st.sampled_from(["map", "filter", "flat_map", "generate", "by hand"]),
+        st.sampled_from(["map", "filter", "flat_map", "generate", "by hand", "flow"]),
         st.sampled_from([None, None, 7, 23]),  # fails on multiples of this
-        st.booleans(),  # has on_error
+        st.just(True) if handled else st.booleans(),  # has on_error
         st.sampled_from(shapes),
         st.sampled_from(["def", "lambda", "query"]),  # how it is async, if it is
     )
     others = st.tuples(
-        st.sampled_from(["take", "batch", "buffer", "through", "merge"]),
+        st.sampled_from(["take", "batch", "buffer", "merge", *OPERATORS]),
         st.integers(0, 12),
         st.sampled_from(CHAINS),
     )
-    return st.lists(calls | others, max_size=5)
+    if not levels:
+        return st.lists(calls | others, max_size=2)
+    # How far the others get when a branch fails is a matter of timing: see the last test.
+    branches = st.lists(plans(shapes, levels - 1, handled=True), min_size=1, max_size=3)
+    forks = st.tuples(st.sampled_from(["route", "tee"]), branches)
+    return st.lists(calls | others | calls | others.map(tuple) | forks, max_size=2 * levels + 1)
 
 
 def make_function(verb, fails_on, depth, boom):
@@ -90,6 +98,7 @@ def make_function(verb, fails_on, depth, boom):
         "filter": lambda n: check(n) % 3,
         "flat_map": lambda n: [check(n)] * (n % 3),
         "generate": generate,
+        "flow": generate,
         "by hand": lambda n: ByHand(generate(n)),
     }[verb]
 
@@ -110,8 +119,12 @@ def loop_stage(items, stage, depth, boom):
             yield from [sum(batch)] if batch else []
             raise
         yield from [sum(batch)] if batch else []
-    elif verb in ("buffer", "through", "merge"):
+    elif verb in ("buffer", "merge"):
         yield from items
+    elif verb in OPERATORS:
+        yield from OPERATORS[verb].in_a_loop(items, details[0])
+    elif verb in ("route", "tee"):
+        yield from loop_fork(items, verb, details[0], depth, boom)
     else:
         fails_on, has_on_error, shape, _ = details
         fn = make_function(verb, fails_on, depth, boom)
@@ -132,20 +145,60 @@ def loop_stage(items, stage, depth, boom):
                     raise
 
 
+def loop_stages(items, plan, boom):
+    for depth, stage in enumerate(plan):
+        items = loop_stage(items, stage, depth, boom)
+    return items
+
+
+def share_of(items, verb, number, count):
+    return (item for item in items if verb == "tee" or item % count == number)
+
+
+def loop_fork(items, verb, branches, depth, boom):
+    (trunk, error), results, failure = until_boom(items), [], None
+    for number, branch in enumerate(branches):
+        share = share_of(then_raising(trunk, error), verb, number, len(branches))
+        some, raised = until_boom(loop_stages(share, branch, boom))
+        results, failure = results + some, failure if raised is None else raised
+    yield from then_raising(sorted(results), failure)
+
+
+def flow_stages(flow, plan, boom, transactions):
+    for depth, stage in enumerate(plan):
+        flow = flow_stage(flow, stage, depth, boom, transactions)
+    return flow
+
+
+def fork(flow, verb, branches):
+    if verb == "tee":
+        return flow.tee(*branches)
+    keyed = dict(enumerate(branches[:-1]))
+    return flow.route(lambda n: n % len(branches), keyed, default=branches[-1])
+
+
 def flow_stage(flow, stage, depth, boom, transactions):
     verb, *details = stage
+    if verb in OPERATORS:
+        return OPERATORS[verb].in_a_flow(flow, details[0])
+    if verb in ("route", "tee"):
+        branches = [
+            partial(flow_stages, plan=each, boom=boom, transactions={}) for each in details[0]
+        ]
+        return fork(flow, verb, branches).batch(10**6).flat_map(sorted)
     if verb == "take":
         return flow.take(details[0])
     if verb == "batch":
         return flow.batch(details[0] + 1, within=10**7 if details[1] else None).map(sum)
     if verb == "buffer":
         return flow.buffer(details[0], **details[1])
-    if verb == "through":
-        return flow.through(relay)
     if verb == "merge":
         return cf.merge(cf.source([None] * details[0]), flow).filter(lambda n: n is not None)
     fails_on, has_on_error, shape, style = details
     fn = make_function(verb, fails_on, depth, boom)
+
+    if verb == "flow" and "run_in" not in (shape if isinstance(shape, dict) else ()):
+        fn = lambda n, generate=fn: cf.source(generate(n)).map(echo, workers=2)  # noqa: E731
 
     async def slowly(*args):
         await trio.sleep(args[-1] % 4 / 10)
@@ -233,7 +286,7 @@ ENDS = [
 
 
 def check_counts(stages):
-    if not any(each.name == "merge" for each in stages):
+    if not any(each.name in ("merge", "concat", "zip") for each in stages):
         for before, after in itertools.pairwise(stages):
             assert before.emitted == after.received
     for each in stages:
@@ -269,20 +322,13 @@ def test_off_the_loop(job):
 
 
 def compare(run_trio, patience, length, capacity, source, chain_options, plan, boom, end):
-    items = iter(range(1, length))
-    for depth, stage in enumerate(plan):
-        items = loop_stage(items, stage, depth, boom)
-    expected, got, transactions = [], [], {}
-    try:
-        for item in items:
-            expected.append(item)
-    except Boom as error:
-        expected.append(error.args)
+    expected, error = until_boom(loop_stages(iter(range(1, length)), plan, boom))
+    expected += [] if error is None else [error.args]
+    got, transactions = [], {}
 
     async def main():
         flow = make_source(source, range(1, length), chain_options, capacity)
-        for depth, stage in enumerate(plan):
-            flow = flow_stage(flow, stage, depth, boom, transactions)
+        flow = flow_stages(flow, plan, boom, transactions)
         with trio.fail_after(patience):
             try:
                 await end(flow, got.append)
@@ -299,3 +345,38 @@ def compare(run_trio, patience, length, capacity, source, chain_options, plan, b
             assert all(error is None for error in resource.exits)
         elif depth >= failed_at:
             assert all(isinstance(error, Boom) for error in resource.exits)
+
+
+@settings(max_examples=max(200, settings().max_examples))
+@given(
+    verb=st.sampled_from(["route", "tee"]),
+    branches=st.lists(plans(["sync", "async", *POOLS], 1), min_size=2, max_size=3),
+    length=st.integers(0, 40),
+    capacity=st.sampled_from([1, 3, 64]),
+    source=st.sampled_from(SOURCES),
+    chain_options=st.sampled_from(CHAINS),
+)
+def test_when_a_branch_fails_the_others_finish_what_came_before(
+    verb, branches, length, capacity, source, chain_options
+):
+    def by_loop(count, then=None):
+        def share(number):
+            return share_of(then_raising(range(1, count), then), verb, number, len(branches))
+
+        return [until_boom(loop_stages(share(n), plan, Boom)) for n, plan in enumerate(branches)]
+
+    def branch(number):
+        return lambda flow: flow_stages(flow, branches[number], Boom, {}).map(got[number].append)
+
+    async def main():
+        flow = make_source(source, range(1, length), chain_options, capacity)
+        with trio.fail_after(10**6):
+            return await until_error(fork(flow, verb, list(map(branch, range(len(branches))))))
+
+    got = [[] for _ in branches]
+    _, error = run_virtually(main)
+    assert (error is None) == all(raised is None for _, raised in by_loop(length))
+    # All have had the same items, up to one that fails or further, and then that failure.
+    counts = (n for n in range(length + 1) if any(raised for _, raised in by_loop(n)))
+    possible = [by_loop(length), *(by_loop(n, error) for n in counts)]
+    assert got in [[results for results, _ in outcomes] for outcomes in possible]

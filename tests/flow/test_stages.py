@@ -17,6 +17,7 @@ from tests.helpers import (
     echo,
     failing_on,
     notes,
+    relay,
     sleeper,
     stage,
     until_error,
@@ -32,11 +33,11 @@ async def test_a_flow_is_immutable_and_can_be_run_again():
 
 def test_repr_shows_the_stages():
     flow = cf.merge(cf.source([]), cf.read_lines("a.log"), cf.read_lines([]))
-    flow = flow.map(echo, workers=cf.Auto(1, 9)).buffer(5).batch(2, within=1).through(echo).take(3)
+    flow = flow.map(echo, workers=cf.Auto(1, 9)).buffer(5).batch(2, within=1).through(relay).take(3)
     assert repr(flow.filter(bool)) == (
         "<Flow merge(source(list), read_lines('a.log'), read_lines(...)) -> "
         "map(echo, workers=Auto(1, 9)) -> buffer(5, Block) -> batch(2, within=1) -> "
-        "through(echo) -> take(3) -> filter(bool)>"
+        "through(relay) -> take(3) -> filter(bool)>"
     )
 
 

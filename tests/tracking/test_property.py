@@ -1,8 +1,9 @@
 """In a random flow, no item is done early, and each is acknowledged or handed back, once."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import partial
 
 import trio
 from hypothesis import given, settings
@@ -14,22 +15,32 @@ from tests.helpers import Boom, run_virtually
 
 
 class Piece(int):
-    """A number that knows which source items it was made from."""
+    """A number that knows which source items it was made from.
+
+    Its zones are the branches that it is in, as long as their ``take`` lies ahead of it.
+    """
 
 
 class World:
     def __init__(self):
-        self.live = Counter()  # for each source item, the pieces that haven't left
+        self.live = defaultdict(Counter)  # for each source item, the pieces left, by their zones
+        self.ended_zones = set()
         self.read, self.acked, self.nacked, self.early = [], [], [], []
 
-    def make(self, value, origins):
+    def make(self, value, origins, zones=frozenset()):
         piece = Piece(value)
-        piece.origins = origins
-        self.live.update(origins)
+        piece.origins, piece.zones = origins, zones
+        for origin in origins:
+            self.live[origin][zones] += 1
         return piece
 
     def leave(self, piece):
-        self.live.subtract(piece.origins)
+        for origin in piece.origins:
+            self.live[origin][piece.zones] -= 1
+
+    def is_live(self, piece):
+        counts = self.live[piece.origins[0]]
+        return any(counts[zones] and not zones & self.ended_zones for zones in counts)
 
     def items(self, name, count):
         for number in range(count):
@@ -48,7 +59,7 @@ class World:
         return cf.source(items, ack=ack, nack=self.nacked.extend, capacity=capacity)
 
     def ack(self, pieces):
-        self.early += [piece for piece in pieces if self.live[piece.origins[0]]]
+        self.early += [piece for piece in pieces if self.is_live(piece)]
         self.acked += pieces
 
     async def ack_slowly(self, pieces):
@@ -64,26 +75,29 @@ class World:
             check(piece)
             if verb == "filter":
                 return bool(piece % 3) or bool(self.leave(piece))
-            results = [self.make(piece + n + 1, piece.origins) for n in range(piece % 3)]
+            results = [
+                self.make(piece + n + 1, piece.origins, piece.zones) for n in range(piece % 3)
+            ]
             if verb == "map":
                 for each in results:
                     self.leave(each)
-                results = self.make(piece * 3 + 1, piece.origins)
+                results = self.make(piece * 3 + 1, piece.origins, piece.zones)
             self.leave(piece)
             return results
 
         def generate(piece):
             if gathers:
                 check(piece)
-            yield self.make(piece + 1, piece.origins)
+            yield self.make(piece + 1, piece.origins, piece.zones)
             check(piece)
-            yield self.make(piece + 2, piece.origins)
+            yield self.make(piece + 2, piece.origins, piece.zones)
             self.leave(piece)
 
         return generate if verb == "generate" else call
 
     def join(self, pieces):
-        joined = self.make(sum(pieces), [origin for each in pieces for origin in each.origins])
+        origins = [origin for each in pieces for origin in each.origins]
+        joined = self.make(sum(pieces), origins, pieces[0].zones)
         for piece in pieces:
             self.leave(piece)
         return joined
@@ -92,17 +106,107 @@ class World:
         if reason in ("overflow", "expired"):
             self.leave(piece)
 
+    def debounce(self, flow, size):
+        latest = {}
+
+        def key(piece):
+            if (replaced := latest.get(piece % 3)) is not None:
+                self.leave(replaced)
+            latest[piece % 3] = piece
+            return piece % 3
+
+        def passed(piece):
+            if latest.get(piece % 3) is piece:
+                del latest[piece % 3]
+                return piece
+            return self.make(piece, piece.origins, piece.zones)  # it had left, and wasn't replaced
+
+        return flow.debounce(0.15, key, max_keys=size + 1).map(passed)
+
+    def operator(self, flow, verb, n):
+        def key(piece):
+            return piece % 3
+
+        def fold(**options):
+            results = flow.aggregate(lambda a, b: [*a, b], list, key=key, max_keys=n + 1, **options)
+            return results.map(lambda each: self.join(each.value))
+
+        seen = set()
+
+        def is_new(piece):
+            if piece % 5 in seen:
+                self.leave(piece)
+            seen.add(piece % 5)
+            return piece % 5
+
+        def leave_if_skipped(pair):
+            if pair[0] < n:
+                self.leave(pair[1])
+            return pair[1]
+
+        return {
+            "skip": lambda: flow.enumerate().map(leave_if_skipped).skip(n),
+            "scan": lambda: flow.scan(lambda _, piece: piece, None),
+            "distinct": lambda: flow.distinct(is_new, remember=5),
+            "debounce": lambda: self.debounce(flow, n),
+            "by key": lambda: flow.batch(3, within=0.25, key=key, max_keys=n + 1).map(self.join),
+            "by the clock": lambda: fold(every=0.25),
+            "by time": lambda: fold(every=5, time=abs, late=n),
+        }[verb]()
+
+    def fork(self, flow, verb, branches):
+        zones = [object() if limit else None for _, limit in branches]
+
+        def copies(piece):
+            chosen = range(len(branches)) if verb == "tee" else [piece % len(branches)]
+            made = {n: self.make(piece, piece.origins, piece.zones | {zones[n]}) for n in chosen}
+            self.leave(piece)
+            return made
+
+        def branch(number, flow):
+            (stages, limit), passed = branches[number], itertools.count(1)
+
+            def leave_zone(piece):
+                if next(passed) == limit:
+                    self.ended_zones.add(zones[number])
+                made = self.make(piece, piece.origins, piece.zones - {zones[number]})
+                self.leave(piece)
+                return made
+
+            flow = self.stages(flow.map(lambda made: made[number]), stages)
+            return flow.map(leave_zone).take(limit) if limit else flow
+
+        functions = [partial(branch, number) for number in range(len(branches))]
+        flow = flow.map(copies)
+        return (
+            flow.tee(*functions) if verb == "tee" else flow.route(min, dict(enumerate(functions)))
+        )
+
+    def stages(self, flow, stages):
+        for depth, stage in enumerate(stages):
+            flow = self.stage(flow, stage, depth)
+        return flow
+
     def stage(self, flow, stage, depth):
         verb, *details = stage
+        if verb in OPERATORS:
+            return self.operator(flow, verb, details[0])
+        if verb in ("route", "tee"):
+            return self.fork(flow, verb, details[0])
+        if verb == "take_while":
+            return flow.take_while(lambda piece: piece % 13 != details[0])
         if verb == "take":
             return flow.take(details[0])
         if verb == "batch":
             return flow.batch(details[0] + 1, within=0.25 if details[1] else None).map(self.join)
         if verb == "buffer":
             return flow.buffer(details[0], on_drop=self.on_drop, **details[1])
-        if verb == "merge":
+        if verb in ("merge", "concat", "zip"):
             other = cf.source([self.make(number, []) for number in range(details[0])])
-            return cf.merge(self.source(depth, details[0], True, 2) if details[1] else other, flow)
+            flows = self.source(depth, details[0], True, 2) if details[1] else other, flow
+            if verb == "zip":
+                return cf.zip(*flows, strict=False).map(self.join)
+            return getattr(cf, verb)(*flows)
         fails_on, has_on_error, options = details
         fn = self.function(verb, fails_on, bool({"retry", "timeout"} & set(options or ())))
 
@@ -172,22 +276,43 @@ BUFFERS = [
 ]
 OPTIONS = [None, None, {}, {"workers": 3, "ordered": False}]
 OPTIONS += [options for options in POOLS if "resource" not in options]
-STAGES = st.tuples(
+OPERATORS = ["skip", "scan", "distinct", "debounce", "by key", "by the clock", "by time"]
+ENDING = ["take", "take_while", "zip"]
+CALLS = st.tuples(
     st.sampled_from(["map", "filter", "flat_map", "generate"]),
     st.sampled_from([None, None, 7, 23]),
     st.booleans(),
     st.sampled_from(OPTIONS),
-) | st.tuples(
-    st.sampled_from(["take", "batch", "buffer", "buffer", "merge"]),
-    st.integers(0, 12),
-    st.sampled_from(BUFFERS),
 )
+
+
+def stages(levels, extra=()):
+    verbs = st.sampled_from(["batch", "buffer", "buffer", *OPERATORS, *extra])
+    plain = CALLS | st.tuples(verbs, st.integers(0, 12), st.sampled_from(BUFFERS))
+    if not levels:
+        return st.lists(plain, max_size=2)
+    branch = st.tuples(stages(levels - 1), st.sampled_from([None, None, 1, 4]))
+    branches = st.lists(branch, min_size=1, max_size=3)
+    if not extra:  # or else an outer branch could end with no zone of its own
+        branches = branches.map(lambda some: [*some[:2], (some[-1][0], None)])
+    fork = st.tuples(st.sampled_from(["route", "tee"]), branches)
+    return st.lists(plain | fork, max_size=2 * levels + 1)
+
+
+def may_end_early(stages):
+    return any(
+        verb in ENDING
+        or (verb in ("route", "tee") and all(n or may_end_early(each) for each, n in details[0]))
+        for verb, *details in stages
+    )
+
+
 INSTANTS = st.sampled_from([10**6] * 20 + [each / 20 for each in range(40)])
 
 
 @settings(max_examples=max(400, settings().max_examples))
 @given(
-    stages=st.lists(STAGES, max_size=5),
+    stages=stages(2, ["merge", "concat", *ENDING]),
     count=st.integers(0, 40),
     is_async=st.booleans(),
     capacity=st.sampled_from([1, 3, 64]),
@@ -199,9 +324,7 @@ def test_each_item_is_settled_once_and_none_early(
     stages, count, is_async, capacity, end, stop_at, cancel_at
 ):
     world = World()
-    flow = world.source("first", count, is_async, capacity)
-    for depth, stage in enumerate(stages):
-        flow = world.stage(flow, stage, depth)
+    flow = world.stages(world.source("first", count, is_async, capacity), stages)
 
     async def main():
         with suppress(Boom, ExceptionGroup), trio.move_on_after(cancel_at) as scope:
@@ -216,5 +339,5 @@ def test_each_item_is_settled_once_and_none_early(
     assert world.early == []
     settled = Counter(map(id, itertools.chain(world.acked, world.nacked)))
     assert settled == Counter(map(id, world.read))
-    if outcome == "exhausted" and not any(stage[0] == "take" for stage in stages):
+    if outcome == "exhausted" and not may_end_early(stages):
         assert world.nacked == []

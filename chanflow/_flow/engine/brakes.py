@@ -13,16 +13,34 @@ GIVEN_BACK: Any = object()  # in place of a call's result
 _SLOW_SECONDS = 0.002
 
 
+class Rivals:
+    """The stages in the other branches of a ``tee``. They would get an item again, too."""
+
+    def __init__(self, *, is_past_them: bool = False) -> None:
+        self.brakes: list[Brake | Rivals] = []
+        self.holds_items = is_past_them
+
+    @property
+    def is_slow(self) -> bool:
+        return self.holds_items or any(each.holds_items or each.is_slow for each in self.brakes)
+
+
 class Brake:
-    """One for each stage that has a function.
+    """One for each stage that has an operator.
 
     Attributes:
         last_tag: That of the last item begun. Others made from the same source item must follow.
     """
 
     def __init__(
-        self, tracker: Tracker, seconds_per_call: Callable[[], float], earlier: "tuple[Brake, ...]"
+        self,
+        tracker: Tracker,
+        seconds_per_call: Callable[[], float],
+        earlier: "tuple[Brake | Rivals, ...]",
+        *,
+        holds_items: bool,
     ) -> None:
+        self.holds_items = holds_items
         self.last_tag: Tag = None
         self.given_back = 0
         self._tracker = tracker

@@ -67,7 +67,8 @@ class Driver(Segment):
 
     def _tracked_step(self, stage: OperatorStage) -> Step:
         tracker, earlier = self.shared.tracker, self.shape.brakes or ()
-        brake = Brake(tracker, lambda: self._seconds_per_call(step), earlier)
+        holds = stage.operator.holds_items
+        brake = Brake(tracker, lambda: self._seconds_per_call(step), earlier, holds_items=holds)
         step = Step(self.shape, tracked(stage, tracker, brake, self))
         step.brake, step.passes = brake, tuple if stage.operator.gives_the_result else None
         self.shape = self.shape._replace(brakes=(*earlier, brake))
@@ -92,8 +93,8 @@ class Driver(Segment):
             failure, step = ended.error, ended.step
         while step is not None:
             try:
-                if step.operator.held:
-                    await self._give(step, step.operator.flush(math.inf))
+                if step.operator.holds_items:
+                    await self._give(step, step.operator.flush(math.inf).items)
                 step = step.next
             except Ended as ended:  # it comes before the other, in the order of the items
                 failure, step = ended.error, ended.step

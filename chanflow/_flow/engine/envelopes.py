@@ -1,13 +1,10 @@
 """Making any operator work on envelopes, so that none has to know of tracking."""
 
 import math
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from types import GeneratorType
 from typing import Any
-
-from trio.lowlevel import enable_ki_protection
 
 from ..._base.iterating import Consumer
 from ..._base.kinds import is_awaitable
@@ -16,7 +13,7 @@ from ..stages import OperatorStage
 from ..tracking.items import ItemLedger
 from ..tracking.tracker import Envelope, Tag, Tracker
 from .brakes import GIVEN_BACK, Brake
-from .links import Neighbour
+from .links import Sender
 
 
 class Admit(Operator):
@@ -40,20 +37,18 @@ class Admit(Operator):
         return math.inf if self._skips else results
 
 
-def tracked(
-    stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Neighbour
-) -> OperatorStage:
+def tracked(stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Sender) -> OperatorStage:
     """The stage for one run, on envelopes.
 
     For speed, a ``map``'s function packs its own result if that needn't be awaited.
     """
-    inner, fn = stage.operator.for_run(), stage.fn
+    inner = stage.operator.for_run()
     kind = _Holding if inner.holds_items else _Mapping if inner.gives_the_result else _Tracked
     stage = stage._replace(operator=kind(inner, tracker, brake))
-    if fn is None:
+    if stage.fn is None:
         return stage
 
-    packs, plain = kind is _Mapping, None
+    fn, packs, plain = inner.bind(stage.fn), kind is _Mapping, None
 
     def call(envelope: Envelope) -> Any:
         nonlocal plain
@@ -84,6 +79,7 @@ class _Tracked(Operator):
         self._brake = brake
         vars(self).update(gives=inner.gives, can_end=inner.can_end)
         self.size, self.has_deadlines = inner.size, inner.has_deadlines
+        self.holds_items = inner.holds_items
 
     def apply(self, item: Any, result: Any = None) -> Any:
         if result is GIVEN_BACK:
@@ -95,7 +91,8 @@ class _Tracked(Operator):
         if type(given.items) is not list and type(given.items) is not tuple:
             return given  # the driver tags them as they come
         if not given.items:
-            self._tracker.release(tag)
+            if not given.last:  # the item that ends a stage has been left, not filtered out
+                self._tracker.release(tag)
             return given
         self._tracker.retain(tag, len(given.items) - 1)
         return Results([(each, tag) for each in given.items], last=given.last)
@@ -110,41 +107,30 @@ class _Mapping(_Tracked):
 
 
 class _Holding(_Tracked):
-    """Its results are made from the oldest items that it held."""
-
-    def __init__(self, inner: Operator, tracker: Tracker, brake: Brake) -> None:
-        super().__init__(inner, tracker, brake)
-        self._tags = deque[Tag]()
+    """Each result is made from a pile. If it is one of the items, it has replaced the others."""
 
     @property
     def held(self) -> int:  # type: ignore[override]
         return self._inner.held
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        given = self._inner.apply(item[0], result)
-        self._tags.append(item[1])
-        if given is NO_RESULT and len(self._tags) == self._inner.held:
-            return given
-        given = given if type(given) is Results else Results([given])
-        return Results(self._tagged(given.items), last=given.last)
+        given, pile = self._inner.apply(item[0], result), self._inner.latest
+        if pile.tags is None:
+            pile.tags = []
+        elif self.gives is Gives.ITEMS:
+            self._tracker.release(pile.tags.pop())
+        pile.tags.append(item[1])
+        return given if given is NO_RESULT else self._tagged(given)
 
     def deadline(self, now: float) -> float:
         return self._inner.deadline(now)
 
-    def flush(self, now: float) -> Iterable[Any]:
+    def flush(self, now: float) -> Results:
         return self._tagged(self._inner.flush(now))
 
-    @enable_ki_protection
-    def _tagged(self, results: Iterable[Any]) -> list[Envelope]:
-        def group(count: int) -> Tag:
-            return self._tracker.group([self._tags.popleft() for _ in range(count)])
-
-        results = list(results)
-        if self.gives is Gives.LISTS:
-            return [(each, group(len(each))) for each in results]
-        self._tracker.retain(tag := group(len(self._tags) - self.held), len(results))
-        self._tracker.release(tag)
-        return [(each, tag) for each in results]
+    def _tagged(self, given: Results) -> Results:
+        tags = (self._tracker.group(pile.tags or []) for pile in given.piles)
+        return Results(list(zip(given.items, tags, strict=True)))
 
 
 def tagging(push: Consumer, tracker: Tracker, tag: Tag) -> Consumer:

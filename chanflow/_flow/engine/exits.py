@@ -15,13 +15,13 @@ from ..._chain.overflow import Overflow, Redirect, RedirectTarget
 from ..._chain.state import Chain
 from ..stages import BufferStage
 from ..tracking.tracker import Envelope, Tracker
-from .links import Buffer, Neighbour
+from .links import Buffer, Sender
 from .outlets import ChannelOutlet, Collecting, Outlet
 
 
 def tracked_outlet(outlet: Outlet, tracker: Tracker) -> Outlet:
     if isinstance(outlet, ChannelOutlet):
-        return ChannelOutlet(_Sender(outlet.channel, tracker))
+        return ChannelOutlet(_Unpacking(outlet.channel, tracker))
     return outlet if isinstance(outlet, Collecting) else Outlet(_Sink(tracker))
 
 
@@ -41,7 +41,7 @@ class _Sink:
         self._tracker.pass_the_end(list(envelopes))
 
 
-class _Sender(trio.abc.SendChannel[Envelope]):
+class _Unpacking(trio.abc.SendChannel[Envelope]):
     def __init__(self, tx: trio.abc.SendChannel[Any], tracker: Tracker) -> None:
         self._tx = tx
         self._tracker = tracker
@@ -89,7 +89,7 @@ class _EnvelopeChain(LabelledChain[Any]):
 class TrackedBuffer(Buffer):
     """Users' functions see the items, and not their envelopes."""
 
-    def __init__(self, sender: Neighbour, stage: BufferStage, tracker: Tracker) -> None:
+    def __init__(self, sender: Sender, stage: BufferStage, tracker: Tracker) -> None:
         def tracked(policy: Overflow) -> Overflow:
             if isinstance(policy, Redirect):
                 return Redirect(_Redirected(policy, tracker), after=policy.after)

@@ -15,7 +15,6 @@ from ..._base.kinds import is_async
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import TURN_SECONDS
 from ..._workers.functions import kind_of
-from ..operators.base import Gives
 from ..sources.base import Reader
 from ..sources.channels import ChainReader
 from ..stages import OperatorStage
@@ -36,15 +35,20 @@ _MOST_COPIED = 1024
 
 
 class LinkReader(ChainReader):
-    name = ""
-
-    def __init__(self, inlets: Sequence[LinkEnd[Any]]) -> None:
+    def __init__(self, inlets: Sequence[LinkEnd[Any]], name: str = "") -> None:
         super().__init__(inlets[0])
+        self.name = name
         link = inlets[0]._link
         self._at_once = 0 if link.is_buffer or link.shape.capacity <= 2 else link.shape.capacity
 
+    def begin(self, most: float) -> None:
+        self._at_once = int(min(self._at_once, most))
+
     async def read(self, in_bulk: int) -> Any:
         return await super().read(in_bulk or self._at_once)
+
+    def stop(self) -> None:
+        """Its input ends once the source has stopped."""
 
     async def aclose(self) -> None:
         """The segment leaves its links, once it has cancelled their senders."""
@@ -110,7 +114,7 @@ class InlineSegment(Driver):
         step = super().add(stage)
         self.name = f"{self.name} + {step.name}" if self.name else step.name
         self._is_async |= stage.fn is not None and kind_of(stage.fn) == "async"
-        if stage.operator.gives is Gives.LISTS or stage.operator.has_deadlines:
+        if stage.operator.holds_items:
             self._holders.append(step)
         return step
 
@@ -129,6 +133,8 @@ class InlineSegment(Driver):
             reader.begin(needed)
             self._profile.toggle_timing()
             while (items := await self._read()) is not None:
+                if self._holders:
+                    self._tell_the_time()
                 if type(items) is list:
                     self._taken = iter(items)
                     await self._loop(self._taken, False)
@@ -137,6 +143,8 @@ class InlineSegment(Driver):
                 else:
                     await iterate(items, self._loop, self.shared)
                 del items
+            if reader.can_end:
+                self.satisfy()
         except Exception as error:
             if self.inlets and not reader.has_failed:
                 raise Ended.upstream(error, origin) from None
@@ -178,9 +186,9 @@ class InlineSegment(Driver):
         """Have the read in progress give way to what is held, unless nobody could take that."""
         scope, demand = self._reading, self.outlet.demand
         if scope is not None and (demand is None or demand.is_open):
-            scope.deadline = min(scope.deadline, self._due)
-            holds = any(step.operator.held for step in self._holders)
-            if holds and self._stopping and self.shared.may_linger:
+            scope.deadline = min(scope.deadline, self._due - self.shared.epoch)
+            lingers = self._stopping and self.shared.may_linger
+            if lingers and any(step.operator.held for step in self._holders):
                 scope.deadline = min(scope.deadline, trio.current_time() + _LINGER_SECONDS)
 
     def on_demand(self) -> None:
@@ -206,16 +214,20 @@ class InlineSegment(Driver):
                     await self.bell.wait()
             if not self._holders:
                 return
-            now = trio.current_time()
-            self._due = min(step.operator.deadline(now) for step in self._holders)
+            now = self._tell_the_time()
             if self._due > now or (demand and not demand.is_open):
                 return
             await self._flush_holders(now)
 
+    def _tell_the_time(self) -> float:
+        now = trio.current_time() + self.shared.epoch
+        self._due = min([step.operator.deadline(now) for step in self._holders])
+        return now
+
     async def _flush_holders(self, now: float) -> None:
         for step in self._holders:
             self._begin_stretch(step)
-            await self._give(step, step.operator.flush(now))
+            await self._give(step, step.operator.flush(now).items)
             await self._end_stretch()
 
     async def _loop(self, items: Iterator[Any], awaited: bool) -> None:
@@ -273,14 +285,15 @@ class InlineSegment(Driver):
             return
         self._stopping = True
         self._set_alarm()
-        if self.inlets:
-            return
         if self._in_source and self._iterating is not None:
             self._set_aside = []
             self._iterating.cancel()
         self.reader.stop()
         if self.reader.can_leave:
             self._hurry()
+
+    def may_end_early(self) -> bool:
+        return self.reader.can_end or super().may_end_early()
 
     def items_behind(self, results: float) -> float:
         return super().items_behind(results) + (self._unstarted if self.inlets else 0)

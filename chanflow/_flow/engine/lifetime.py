@@ -1,5 +1,6 @@
 """One run of a plan: starting its segments, ending them, and what it has to report."""
 
+from functools import partial
 from typing import Self
 
 import attrs
@@ -12,8 +13,9 @@ from ..stages import BufferStage, OperatorStage, WriteStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
 from ..tracking.books import Books
 from .exits import tracked_outlet
+from .fork import Fork
 from .inline import InlineSegment
-from .links import Buffer, Link
+from .links import Buffer
 from .outlets import Collecting, Outlet
 from .shared import Shared
 from .wiring import Wiring
@@ -35,7 +37,7 @@ class Execution(Shared):
         wiring = Wiring(self)
         self._in_caller = None if outlet is None else wiring.to_outlet(plan, outlet)
         self.outlet = wiring.to_consumer(plan) if outlet is None else outlet
-        self.segments, self._sources = wiring.segments, wiring.sources
+        self.segments, self._sources, self._cues = wiring.segments, wiring.sources, wiring.cues
 
     async def __aenter__(self) -> Self:
         needs_tasks = len(self.segments) > 1 or self.may_linger or self.outlet.is_awaited
@@ -46,7 +48,8 @@ class Execution(Shared):
             self.books.start(self)
         for segment in self.segments:
             if segment is not self._in_caller:
-                self.start(segment.run_cancellably, f"chanflow stage {segment.name}")
+                work = partial(segment.run_cancellably, self._cues.get(segment))
+                self.start(work, f"chanflow stage {segment.name}")
         for outlet in (segment.outlet for segment in self.segments):
             if isinstance(outlet, Buffer) and outlet.stage.pace is not None:
                 self.steering.pace(outlet.chain, outlet.stage.pace)  # which may raise
@@ -156,9 +159,7 @@ class Execution(Shared):
                     attrs.evolve(stages.pop(), emitted=figures[0].emitted, abandoned=abandoned)
                 ]
             stages += figures
-            surplus += segment.surplus(over)
-            if isinstance(segment.outlet, Link):
-                surplus += segment.outlet.surplus
+            surplus += segment.surplus(over) + segment.outlet.surplus
             if isinstance(segment.outlet, Buffer):
                 stages.append(segment.outlet.statistics())
         pressures.append((self.outlet.blocked_seconds, "consumer"))
@@ -189,6 +190,8 @@ class Execution(Shared):
         """For each segment, how many of the items that it has taken are not finished."""
         behind: dict[object, float] = {}
         for segment in reversed(self.segments):
+            if isinstance(fork := segment.outlet, Fork):
+                behind[segment] = fork.together(behind[arm] for arm in fork.arms)
             behind[segment] = items = segment.items_behind(behind.get(segment, 0))
             taken = sum(inlet._chain.delivered for inlet in segment.inlets)
             for inlet in segment.inlets:

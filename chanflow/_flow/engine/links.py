@@ -8,6 +8,7 @@ import attrs
 
 from ..._base.stopwatch import Stopwatch
 from ..._base.supervisor import Supervisor
+from ..._chain.errors import SenderFailed
 from ..._chain.labelled import build_chain
 from ..._chain.options import ChainSettings, DropReason
 from ..._chain.overflow import Overflow
@@ -24,8 +25,8 @@ from .shape import Shape
 T = TypeVar("T", covariant=True)
 
 
-class Neighbour(Protocol):
-    """What a link needs of the segments on either side of it."""
+class Sender(Protocol):
+    """What a link needs of the segment before it."""
 
     finished: bool
     shape: Shape
@@ -35,22 +36,33 @@ class Neighbour(Protocol):
     def is_slow(self) -> bool: ...
     def on_demand(self) -> None: ...
     def cancel(self) -> None: ...
-    def upstream(self) -> Iterator["Neighbour"]: ...
+    def upstream(self) -> Iterator["Sender"]: ...
     def satisfy(self) -> None: ...
+
+
+class LinkReading(Protocol):
+    """What it needs of those after it."""
+
     def may_end_early(self) -> bool: ...
     def items_needed(self) -> float: ...
 
 
+def cause_of(ending: Exception) -> BaseException:
+    """The failure that a link has ended with."""
+    cause = ending.__cause__ if isinstance(ending, SenderFailed) else None
+    return ending if cause is None else cause
+
+
 class Link(ChannelOutlet):
     is_buffer = False
+    demand: Demand | None = None
 
-    def __init__(self, sender: Neighbour, settings: ChainSettings) -> None:
+    def __init__(self, sender: Sender, settings: ChainSettings) -> None:
         self.sender = sender
         self.shape = sender.shape
         self.name = settings.name or "link"
         self.strict_chains = sender.strict_chains
-        self.readers: list[Neighbour] = []
-        self.surplus = 0  # of what it has dropped; see `Shape.surplus`
+        self.readers: list[LinkReading] = []
         self._ends: set[Receiver[Any]] = set()
         self._usual: tuple[float, int] | None = None  # its capacity and slack, before `narrow`
         if self.shape.depth or self.is_buffer:
@@ -80,6 +92,13 @@ class Link(ChannelOutlet):
             capacity, slack = self._usual = self._usual or (self.chain.capacity, self.slack)
             self.slack = min(slack, max(1, most))
             self.tx.resize(min(capacity, max(2, most)))
+
+    def overfill(self) -> None:
+        """Send all that is pending, whatever the capacity and the demand."""
+        if self.pending and not self.chain.refusing:
+            self.chain.set_gate(None)
+            self.tx.resize(math.inf)
+            self.flush_nowait()
 
     def emitted(self, produced: int) -> int:
         return self.chain.delivered
@@ -126,7 +145,7 @@ class Buffer(Link):
 
     is_buffer = True
 
-    def __init__(self, sender: Neighbour, stage: BufferStage) -> None:
+    def __init__(self, sender: Sender, stage: BufferStage) -> None:
         super().__init__(sender, attrs.evolve(stage.settings, name=stage.name))
         self.strict_chains = (self.chain,) if stage.settings.is_strict else ()
         self.stage = stage

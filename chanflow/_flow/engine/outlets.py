@@ -2,7 +2,7 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
@@ -10,7 +10,15 @@ from ..._base.stopwatch import Stopwatch
 from ..._base.turns import current_turn
 from ..._chain.errors import yield_before_raising
 from ..._chain.send import SendChain
-from ..._control.demand import Demand
+
+
+class Asking(Protocol):
+    """Past a strict chain, whether results are wanted, and how many. See `Demand`."""
+
+    @property
+    def is_open(self) -> bool: ...
+    @property
+    def credit(self) -> int: ...
 
 
 class Outlet:
@@ -19,9 +27,10 @@ class Outlet:
     name = "output"
     is_awaited = False  # someone waits for each result, so none may sit in `pending` for long
     room = sys.maxsize
-    demand: Demand | None = None
+    demand: Asking | None = None
     fill: float | None = None
     blocked_seconds = 0.0
+    surplus = 0  # of what it has dropped; see `Shape.surplus`
     closed = False
     failure: BaseException | None = None
 

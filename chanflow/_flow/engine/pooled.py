@@ -15,7 +15,6 @@ from ..._base.cancelling import is_cancellation
 from ..._base.contexts import open_bare_nursery
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import TURN_SECONDS
-from ..._control.demand import Demand
 from ..._control.scaling import Load
 from ..._workers.jobs.lanes import Job
 from ..stages import OperatorStage
@@ -23,6 +22,7 @@ from ..statistics import StageStatistics
 from ..tracking.tracker import Envelope
 from .driver import Driver
 from .links import Link
+from .outlets import Asking
 from .segment import Ended
 from .shared import Shared
 from .steps import Step
@@ -113,7 +113,7 @@ class PooledSegment(Driver):
     def is_slow(self) -> bool:
         return not self._pool.is_quick
 
-    def _fit_window(self, demand: Demand) -> None:
+    def _fit_window(self, demand: Asking) -> None:
         """Past a strict chain, quick calls wait for demand. Slow ones keep ahead of it."""
         pool, intake = self._pool, self._pool.intake
         if demand.is_open:

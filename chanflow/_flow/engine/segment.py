@@ -8,6 +8,7 @@ behind the results that came before it, and is raised only if the consumer reads
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import trio
@@ -16,12 +17,11 @@ from trio.lowlevel import enable_ki_protection
 from ..._base.bell import Bell
 from ..._base.cancelling import is_from_cleanup
 from ..._base.raising import add_note, leaves, raise_as_is
-from ..._chain.errors import SenderFailed
 from ..._chain.state import Chain
 from ..._workers.functions import is_items_own, not_an_ending
 from ..stages import OperatorStage
 from ..statistics import StageStatistics
-from .links import Link, LinkEnd, Neighbour
+from .links import Link, LinkEnd, Sender, cause_of
 from .outlets import Outlet
 from .shape import Shape
 from .shared import Shared
@@ -43,8 +43,7 @@ class Ended(BaseException):
     @classmethod
     def upstream(cls, ending: Exception, step: Step | None = None) -> "Ended":
         """Pass on the failure that a link ended with."""
-        cause = ending.__cause__ if isinstance(ending, SenderFailed) else None
-        return cls(ending if cause is None else cause, step)
+        return cls(cause_of(ending), step)
 
 
 class Segment(ABC):
@@ -119,7 +118,7 @@ class Segment(ABC):
         for inlet in self.inlets:
             inlet._link.leave(inlet, self.shared)
 
-    def upstream(self) -> Iterator[Neighbour]:
+    def upstream(self) -> Iterator[Sender]:
         for inlet in self.inlets:
             yield inlet._link.sender
             yield from inlet._link.sender.upstream()
@@ -129,10 +128,13 @@ class Segment(ABC):
         for inlet in self.inlets:
             inlet._link.sender.satisfy()
 
-    async def run_cancellably(self) -> None:
+    async def run_cancellably(self, cue: trio.Event | None = None) -> None:
         with trio.CancelScope() as self._scope:
             if self.cancelled:
                 self._scope.cancel()
+            if cue is not None:
+                with suppress(trio.Cancelled):  # it must still close its source and its outlet
+                    await cue.wait()
             await self.run()
 
     @enable_ki_protection

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..operators.base import Gives, Operator
-from .brakes import Brake
+from .brakes import Brake, Rivals
 
 _FEWEST_LISTS = 2
 
@@ -16,7 +16,7 @@ class Shape(NamedTuple):
     capacity: int  # of a default link
     scale: int = 1  # each item was made from up to this many
     depth: int = 0  # the items are lists from `batch`, nested this deep
-    brakes: tuple[Brake, ...] | None = None  # of the stages so far, if the items are in envelopes
+    brakes: tuple[Brake | Rivals, ...] | None = None  # of the stages so far, if it is tracked
 
     @property
     def is_tracked(self) -> bool:

@@ -1,10 +1,13 @@
 """What the segments of one run share."""
 
+import time
 from functools import cached_property
+
+import trio
 
 from ..._base.raising import add_note, describe
 from ..._base.supervisor import Supervisor
-from ..._base.turns import current_turn
+from ..._base.turns import current_turn, on_virtual_time
 from ..._control.steering import Steering
 from ..._workers.resources import Resources
 from ..tracking.books import Books
@@ -27,6 +30,11 @@ class Shared(Supervisor):
     @cached_property
     def steering(self) -> Steering:
         return Steering(self.start_helper)
+
+    @cached_property
+    def epoch(self) -> float:
+        """What to add to trio's time, for the calendar's."""
+        return 0.0 if on_virtual_time() else time.time() - trio.current_time()
 
     @property
     def tracker(self) -> Tracker:

@@ -75,7 +75,9 @@ class Step:
         self.unsent = 0  # results that the operator gave, and no later step took
         self.surplus = 0  # see `Shape.surplus`
         self.calls = stage.fn is not None
-        self.fn: Callable[[Any], Any] = operator.apply if stage.fn is None else stage.fn
+        self.fn: Callable[[Any], Any] = (
+            operator.apply if stage.fn is None else operator.bind(stage.fn)
+        )
         self.decides = not (self.calls and operator.gives_the_result)
         self.plain: type | None = None if self.calls else Results
         self.keeps = operator.keeps_item_on if self.calls else NOTHING
@@ -107,15 +109,15 @@ class Step:
         """How many of its items are not finished, if that many of its results aren't."""
         held = self.operator.held + self.unfinished + (self.brake.given_back if self.brake else 0)
         results += self.unsent
-        if self.operator.gives in (Gives.LISTS, Gives.ITERATED):
+        if self.operator.holds_items or self.operator.gives is Gives.ITERATED:
             results *= (entered - held) / max(1, produced + self.unsent)
         return held + results
 
     def surplus_lost(self, over: bool) -> int:
         if not (over and self.shape.depth):
             return self.surplus
-        if held := self.operator.held:  # they can be seen only once it has given them up
-            results = list(self.operator.flush(math.inf))
+        if self.operator.gives is not Gives.VALUES and (held := self.operator.held):
+            results = self.operator.flush(math.inf).items  # only now can they be seen
             self.surplus += len(results) + self.shape.after(self.operator).surplus(results) - held
             self.unsent += held
         return self.surplus + self.shape.surplus([self.current] if self.unfinished else [])

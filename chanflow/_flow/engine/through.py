@@ -2,11 +2,12 @@
 
 import trio
 
-from ..._base.calling import call_and_await
+from ..._base.calling import call_and_await, call_interruptibly
 from ..._base.mistakes import check_ran
 from ..._base.raising import leaves
 from ..._base.stopwatch import Stopwatch
 from ..._chain.errors import SenderFailed
+from ..._workers.generators import pour
 from ..stages import ThroughStage
 from ..statistics import StageStatistics
 from .links import LentReceiver, LentSender, Link
@@ -21,7 +22,7 @@ class ThroughSegment(Segment):
         super().__init__(shared, link.shape._replace(depth=0), [link])
         self._link = link
         self.name = stage.name
-        self._fn = stage.fn
+        self._stage = stage
         self._alive = Stopwatch(self.now)
         self._failed = 0
 
@@ -36,7 +37,7 @@ class ThroughSegment(Segment):
         rx, tx = LentReceiver(self._link, counted=False), LentSender(self.outlet)
         try:
             with self._alive:
-                check_ran(await call_and_await(self._fn, rx, tx))
+                await self._call(rx, tx)
         except Exception as error:
             if not all(self._is_upstream_failure(leaf) for leaf in leaves(error)):
                 raise self._own_failure(error) from None
@@ -47,6 +48,12 @@ class ThroughSegment(Segment):
         if (failure := output.failure) is not None:
             raise self._own_failure(failure if isinstance(failure, Exception) else output.ending())
         self.satisfy()
+
+    async def _call(self, rx: LentReceiver, tx: LentSender) -> None:
+        if self._stage.yields:
+            await pour(call_interruptibly(self._stage.fn, rx), tx.send, self.shared)
+        else:
+            check_ran(await call_and_await(self._stage.fn, rx, tx))
 
     def _is_upstream_failure(self, error: BaseException) -> bool:
         return isinstance(error, SenderFailed) and error.__cause__ is self._link.chain.failure

@@ -1,15 +1,23 @@
 """Turning a plan into segments and the links between them."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import trio
 
 from ..._chain.options import ChainSettings
 from ..plan import Plan
-from ..sources.base import Reading
+from ..sources.base import Reader, Reading, Source
+from ..sources.branches import BranchesSource
 from ..stages import BufferStage, OperatorStage, ThroughStage, WriteStage
+from .brakes import Rivals
 from .driver import Driver
 from .exits import TrackedBuffer
-from .inline import InlineSegment
-from .links import Buffer, Link
+from .fork import Fork
+from .inline import InlineSegment, LinkReader
+from .links import Buffer, Link, LinkEnd
 from .outlets import ChannelOutlet, Outlet
 from .pooled import PooledSegment
 from .segment import Segment
@@ -27,7 +35,10 @@ class Wiring:
     def __init__(self, shared: Shared) -> None:
         self.segments: list[Segment] = []  # each comes after those that it reads from
         self.sources: list[tuple[InlineSegment, int | None]] = []  # with the sizes that were given
+        self.cues: dict[Segment, trio.Event] = {}  # for those that don't start with the run
         self._shared = shared
+        self._branch_links: dict[Source, Link] = {}  # for the branches that are being wired
+        self._prefix = ""  # for the names of their stages
 
     def to_consumer(self, plan: Plan) -> Link:
         end = self._wire(plan)
@@ -41,52 +52,99 @@ class Wiring:
         return link
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
-        end = self._wire(plan)
-        # A pool learns how far to work ahead of a strict chain only from a link's demand.
-        needs_link = isinstance(end, PooledSegment) and end.strict_chains and outlet.is_awaited
-        segment = end if isinstance(end, Driver) and not needs_link else self._inline(end)
+        segment = self._driver(self._wire(plan), is_awaited=outlet.is_awaited)
         self._finish(segment, outlet)
         return segment
 
+    def _driver(self, end: Segment | Buffer, *, is_awaited: bool) -> Driver:
+        """A segment that can send to any outlet, and not just a link."""
+        # A pool learns how far to work ahead of a strict chain only from a link's demand.
+        needs_link = isinstance(end, PooledSegment) and end.strict_chains and is_awaited
+        return end if isinstance(end, Driver) and not needs_link else self._inline(end)
+
     def _wire(self, plan: Plan) -> Segment | Buffer:
-        shared, capacity = self._shared, plan.capacity
-        shape, inputs = Shape(capacity, capacity), [self._link(self._wire(p)) for p in plan.inputs]
-        if plan.source.scale > 1:
-            shape = shape.rescaled(plan.source.scale, 0)
-        for link in inputs:
-            link.passes = 0  # its turn may be long in coming
-            shape = shape.rescaled(
-                max(shape.scale, link.shape.scale), max(shape.depth, link.shape.depth)
-            )
-        if plan.is_tracked and plan.source.tracking is None:
-            shape = shape._replace(brakes=sum((link.shape.brakes or () for link in inputs), ()))
-        source = InlineSegment(
-            shared,
-            shape,
-            inputs,
-            lambda ends: plan.source.open(Reading(shared, capacity, ends, shared.books)),
-        )
-        if plan.source.tracking is not None:
-            source.track(plan.source.tracking)
-        shared.may_linger |= source.reader.may_linger
-        if not inputs:
-            self.sources.append((source, plan.source.total))
+        if link := self._branch_links.pop(plan.source, None):
+            name = self._prefix.removesuffix("/")
+            source = InlineSegment(self._shared, link.shape, [link], partial(LinkReader, name=name))
+        else:
+            source = self._open(plan)
         end: Segment | Buffer = source
         for stage in plan.stages:
+            if self._prefix:
+                stage = stage.named(self._prefix + stage.name)
             if type(stage) is WriteStage:
                 end = self._write(end, stage, plan)
             else:
                 end = self._attach(end, stage)  # type: ignore[arg-type]
         return end
 
+    def _open(self, plan: Plan) -> InlineSegment:
+        shared, source = self._shared, plan.source
+        reading = Reading(shared, plan.capacity, (), shared.books if plan.is_tracked else None)
+        shape, inputs = Shape(plan.capacity, plan.capacity), list[Link]()
+        if source.scale > 1:
+            shape = shape.rescaled(source.scale, 0)
+        if plan.inputs:
+            inputs, reading = self._wire_inputs(plan, reading)
+            shape = _joined(plan, shape, inputs)
+        elif plan.is_tracked and source.tracking is None:
+            shape = shape._replace(brakes=())
+
+        def open_reader(ends: Sequence[LinkEnd[Any]]) -> Reader:
+            reader = source.open(reading._replace(inputs=ends) if ends else reading)
+            if self._prefix:
+                reader.name = self._prefix + reader.name
+            return reader
+
+        segment = InlineSegment(shared, shape, inputs, open_reader)
+        if source.tracking is not None:
+            segment.track(source.tracking)
+        shared.may_linger |= segment.reader.may_linger
+        if not inputs:
+            self.sources.append((segment, source.total))
+        return segment
+
+    def _wire_inputs(self, plan: Plan, reading: Reading) -> tuple[list[Link], Reading]:
+        if isinstance(plan.source, BranchesSource):
+            inputs, fork = self._wire_branches(plan, plan.source)
+            reading = reading._replace(fork=fork)
+        elif plan.source.cues_inputs:
+            cues = [trio.Event() for _ in plan.inputs]
+            inputs = list(map(self._wire_on_cue, plan.inputs, cues))
+            reading = reading._replace(cues=cues)
+        else:
+            inputs = [self._link(self._wire(each)) for each in plan.inputs]
+        for link in inputs:
+            link.passes = 0  # its turn may be long in coming
+        bare = {index for index, each in enumerate(plan.inputs) if not each.is_tracked}
+        return inputs, reading._replace(bare_inputs=bare) if plan.is_tracked else reading
+
+    def _wire_on_cue(self, plan: Plan, cue: trio.Event) -> Link:
+        first = len(self.segments)
+        link = self._link(self._wire(plan))
+        for segment in self.segments[first:]:
+            self.cues.setdefault(segment, cue)  # an inner cue comes later than this one
+        return link
+
+    def _wire_branches(self, plan: Plan, source: BranchesSource) -> tuple[list[Link], Fork]:
+        assert plan.trunk is not None
+        trunk = self._driver(self._wire(plan.trunk), is_awaited=True)
+        can_end = [any(each.can_end for each in branch.with_inputs()) for branch in plan.inputs]
+        tracker = self._shared.tracker if trunk.shape.is_tracked else None
+        self._finish(trunk, fork := Fork(trunk, can_end, tracker, routes=source.routes))
+        prefix, links = self._prefix, []
+        for branch, start, arm in zip(plan.inputs, source.starts, fork.arms, strict=True):
+            self._branch_links[start], self._prefix = arm.link, f"{prefix}{start.label}/"
+            links.append(self._link(self._wire(branch)))
+        self._prefix = prefix
+        fork.find_rivals(links)
+        return links, fork
+
     def _write(self, end: Segment | Buffer, stage: WriteStage, plan: Plan) -> Segment:
         link, books = self._link(end, math.inf), self._shared.books
         saver = books.saver if books is not None and plan.state_files else None
         return InlineSegment(
-            self._shared,
-            link.shape,
-            [link],
-            lambda ends: WritingReader(ends, stage, saver),
+            self._shared, link.shape, [link], lambda ends: WritingReader(ends, stage, saver)
         )
 
     def _attach(
@@ -127,3 +185,15 @@ class Wiring:
             outlet.slack = segment.shape.capacity
         segment.outlet = outlet
         self.segments.append(segment)
+
+
+def _joined(plan: Plan, shape: Shape, inputs: list[Link]) -> Shape:
+    shapes = [link.shape for link in inputs]
+    depth = 0 if plan.source.makes_values else max(each.depth for each in shapes)
+    shape = shape.rescaled(max(each.scale for each in shapes), depth)
+    if not plan.is_tracked:
+        return shape
+    brakes = dict.fromkeys(brake for each in shapes for brake in each.brakes or ())
+    if isinstance(plan.source, BranchesSource) and not plan.source.routes:
+        return shape._replace(brakes=(*brakes, Rivals(is_past_them=True)))
+    return shape._replace(brakes=tuple(brakes))

@@ -27,12 +27,12 @@ class WritingReader(Reader):
     so that a run which fails at once leaves the old file alone.
     """
 
-    name = "write_lines"
     can_leave = False
 
     def __init__(
         self, inlets: Sequence[LinkEnd[Any]], stage: WriteStage, saver: Saver | None
     ) -> None:
+        self.name = stage.name
         self._rx = inlets[0]
         self._link = link = self._rx._link
         self._writer = LineWriter(stage.path, stage.encoding)

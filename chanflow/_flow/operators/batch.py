@@ -1,63 +1,65 @@
 """``batch``: lists of items, cut by size, weight or time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 from ..._base.checks import check_weight
-from .base import NO_RESULT, Gives, Operator, Results
+from .base import NO_RESULT, Gives, Pile, Results
+from .keyed import Keyed
 
 
-class Batch(Operator):
+class Batch(Keyed):
     verb = "batch"
     gives = Gives.LISTS
 
     def __init__(
-        self, size: int, within: float | None, weigh: Callable[[Any], float] | None
+        self,
+        size: int,
+        within: float | None,
+        weigh: Callable[[Any], float] | None,
+        key: Callable[[Any], Hashable] | None,
+        max_keys: float,
     ) -> None:
+        super().__init__(within, key, max_keys)
         self.size = size
-        self.has_deadlines = within is not None
-        self._within = within
         self._weigh = weigh
-        self._items: list[Any] = []
-        self._weight: float = 0
-        self._due = math.inf
 
     def for_run(self) -> Self:
-        return type(self)(self.size, self._within, self._weigh)
+        return type(self)(self.size, self.seconds, self._weigh, self.key, self.max_keys)
 
     @property
     def held(self) -> int:  # type: ignore[override]
-        return len(self._items)
+        return sum(len(pile.value) for pile in self.piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        if self._weigh is None:
-            self._items.append(item)
-            return NO_RESULT if len(self._items) < self.size else self._cut()
-        weight = self._weigh(item)
-        check_weight(weight)
-        lists = [self._cut()] if self._items and self._weight + weight > self.size else []
-        self._items.append(item)
-        self._weight += weight
-        if self._weight >= self.size:
-            lists.append(self._cut())
-        return Results(lists) if lists else NO_RESULT
+        key = None if self.key is None else self.key(item)
+        pile = self.piles.get(key)
+        if pile is None or self._weigh is not None:
+            return self._add(item, key, pile)
+        self.latest, items = pile, pile.value
+        items.append(item)
+        return NO_RESULT if len(items) < self.size else self.give([key])
 
-    def deadline(self, now: float) -> float:
-        # The clock starts here, so that a wait for room downstream can't cut a list short.
-        if self._items and self._within is not None:
-            self._due = min(self._due, now + self._within)
-        return self._due
-
-    def flush(self, now: float) -> Iterable[list[Any]]:
-        return [self._cut()] if self._items and now >= self._due else []
+    def _add(self, item: Any, key: Hashable, pile: Pile | None) -> Results:
+        weight, given = 1.0, NO_RESULT
+        if self._weigh is not None:
+            check_weight(weight := self._weigh(item))
+        if pile is not None and pile.weight + weight > self.size:
+            given, pile = self.give([key]), None
+        if pile is None:
+            pile = self.piles[key] = Pile([])
+        self.latest = pile
+        pile.value.append(item)
+        pile.weight += weight
+        more = self.give([key]) if pile.weight >= self.size else self.give_overflow()
+        if given is NO_RESULT:
+            return more
+        return Results([*given.items, *more.items], [*given.piles, *more.piles])
 
     def items_needed(self, results: float) -> float:
-        return results * self.size - self.held if self._weigh is None else math.inf
+        is_sure = self._weigh is None and self.key is None
+        return results * self.size - self.held if is_sure else math.inf
 
     def arguments(self) -> str:
-        return f"{self.size}{'' if self._within is None else f', within={self._within}'}"
-
-    def _cut(self) -> list[Any]:
-        items, self._items, self._weight, self._due = self._items, [], 0, math.inf
-        return items
+        return f"{self.size}{'' if self.seconds is None else f', within={self.seconds}'}"

@@ -1,8 +1,10 @@
 """What the engine asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterable, Iterable, Sequence, Set
+from typing import Any, NamedTuple, Protocol
+
+import trio
 
 from ..._base.supervisor import Supervisor
 from ..._chain.receive import Receiver
@@ -19,6 +21,7 @@ class Reader(ABC):
     has_senders = False  # closing it raises an error in other tasks
     is_async = False  # `read` returns an async iterable
     can_leave = True  # after `stop`, the rest of what `read` returned needn't be iterated
+    can_end = False  # `read` may end before its inputs do
     can_time_out = False  # cancelling `read` loses nothing
     may_linger = False  # it has a task of its own, and after `stop`, `read` may still wait
     strict_chains: tuple[Chain[Any], ...] = ()  # those that nothing may read ahead of
@@ -57,13 +60,26 @@ class Reader(ABC):
         return None
 
 
+class Forked(Protocol):
+    """What the reader of some branches' results needs of the fork before them."""
+
+    ending: Exception | None
+
+    def returned(self, index: int, results: list[Any]) -> list[Any]: ...
+    def on_branch_ended(self, index: int) -> None: ...
+    def on_branch_failed(self, error: Exception) -> None: ...
+
+
 class Reading(NamedTuple):
     """What a run gives a source to open with."""
 
     supervisor: Supervisor
     capacity: int
     inputs: Sequence[Receiver[Any]]  # the results of `Plan.inputs`
-    books: Books | None
+    books: Books | None  # if its own items are tracked, or any input's
+    bare_inputs: Set[int] = frozenset()  # those that aren't
+    cues: Sequence[trio.Event] = ()  # each starts an input, under `Source.cues_inputs`
+    fork: Forked | None = None
 
 
 class Source(ABC):
@@ -71,6 +87,9 @@ class Source(ABC):
 
     scale = 1  # its items are large, so default links hold this many times fewer
     is_tracked = False
+    can_end = False  # see `Reader.can_end`
+    cues_inputs = False  # they don't start with the run
+    makes_values = False  # its items are not its inputs' results themselves
     tracking: Tracking | None = None  # if the engine is to put its items in their envelopes
     resume: str | None = None
     paths: Sequence[str] = ()  # the files that it reads

@@ -41,6 +41,7 @@ class IterableSource(Source):
 class IterableReader(Reader):
     def __init__(self, items: Any, reading: Reading) -> None:
         self.is_async = is_async(items)
+        self.can_time_out |= type(items) in _SEQUENCES
         self._items = items
         self._reading = reading
         self._begun = False

@@ -31,6 +31,13 @@ class Ledger(Protocol):
         """These are done. The source's items have serials from 1."""
 
 
+class _Loan(list[Tag]):
+    """A group of one tag, which a branch has borrowed."""
+
+    __slots__ = ("borrower",)
+    borrower: object
+
+
 class Tracker:
     """
     Attributes:
@@ -59,6 +66,13 @@ class Tracker:
     def retain(self, tag: Tag, count: int = 1) -> None:
         if tag is not None and count:
             self._extra[tag] = self._extra.get(tag, 0) + count
+
+    @enable_ki_protection
+    def retain_all(self, envelopes: list[Envelope], count: int) -> None:
+        extra = self._extra
+        for _, tag in envelopes if count else ():
+            if tag is not None:
+                extra[tag] = extra.get(tag, 0) + count
 
     @enable_ki_protection
     def group(self, tags: list[Tag]) -> Tag:
@@ -102,6 +116,38 @@ class Tracker:
         else:
             self.news.unpark_all()
             self.done += filter(None, map(_tag_of, envelopes))
+
+    @enable_ki_protection
+    def lend(self, envelopes: list[Envelope], borrower: object) -> list[Envelope]:
+        """Wrap their tags, so that `forgive` can find those that are never released."""
+        loans = [_Loan([tag]) for _, tag in envelopes]
+        for loan in loans:
+            loan.borrower = borrower
+        return [(each[0], self.group(loan)) for each, loan in zip(envelopes, loans, strict=True)]
+
+    @enable_ki_protection
+    def repay(self, envelopes: list[Envelope], borrower: object) -> list[Envelope]:
+        """Give a borrower's results tags that don't depend on its loans."""
+
+        def unwrapped(tag: Tag) -> Tag:
+            if tag is not None and tag < 0:
+                members = self._groups[tag]
+                if getattr(members, "borrower", None) is not borrower:
+                    return self.group(list(map(unwrapped, members)))
+                (tag,) = members
+            self.retain(tag)
+            return tag
+
+        repaid = [(item, unwrapped(tag)) for item, tag in envelopes]
+        self.pass_the_end(envelopes)
+        return repaid
+
+    @enable_ki_protection
+    def forgive(self, borrower: object) -> None:
+        """Its loans stay, empty, in case a stage that is being cancelled still releases one."""
+        for members in list(self._groups.values()):
+            if getattr(members, "borrower", None) is borrower:
+                self.release(members.pop())
 
     def can_give_back(self, tag: Tag) -> bool:
         """Whether its source will offer it again."""
