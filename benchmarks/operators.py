@@ -6,11 +6,13 @@ from aiostream import stream as aio
 from streamable import stream
 
 import chanflow as cf
+from benchmarks.chains import count_items
 from benchmarks.flows import STREAMABLE, collected, iterated, streamed
 from benchmarks.jobs import Job, on_trio, on_uvloop
 
 BRANCHES = 4
 KEYS = 1000
+ENDS = [("collected", collected), ("async for", iterated)]
 
 
 async def by_aiostream(count, build):
@@ -41,7 +43,7 @@ def beside(peer, name, ours, theirs, results=lambda count: count, sizes=(5_000, 
             floor=1,
             aim=2,
         )
-        for how, run in (("collected", collected), ("async for", iterated))
+        for how, run in ENDS
     ]
 
 
@@ -61,15 +63,10 @@ def teed(flow):
     return flow.tee(*[negated] * BRANCHES)
 
 
-async def forked_by_hand(count, to_all):
-    async def branch(rx):
-        async for item in rx:
-            results.append(operator.neg(item))
+async def forked_by_hand(count, to_all, is_merged):
+    """For a consumer to iterate over the results, they have to go through one more channel."""
 
-    results, channels = [], [trio.open_memory_channel(64) for _ in range(BRANCHES)]
-    async with trio.open_nursery() as nursery:
-        for _, rx in channels:
-            nursery.start_soon(branch, rx)
+    async def feed():
         for item in range(count):
             if to_all:
                 for tx, _ in channels:
@@ -78,25 +75,40 @@ async def forked_by_hand(count, to_all):
                 await channels[branch_of(item)][0].send(item)
         for tx, _ in channels:
             tx.close()
-    return len(results)
+
+    async def branch(rx, tx):
+        with tx:
+            async for item in rx:
+                if is_merged:
+                    await tx.send(operator.neg(item))
+                else:
+                    results.append(operator.neg(item))
+
+    results, channels = [], [trio.open_memory_channel(64) for _ in range(BRANCHES)]
+    results_tx, results_rx = trio.open_memory_channel(64)
+    async with trio.open_nursery() as nursery:
+        with results_tx:
+            for _, rx in channels:
+                nursery.start_soon(branch, rx, results_tx.clone())
+        nursery.start_soon(feed)
+        return await count_items(results_rx) + len(results)
 
 
 def forking(name, build, copies):
     def results(count):
         return count * copies
 
-    peer = counting(on_trio(forked_by_hand, copies > 1), results)
     return [
         Job(
             f"{name} to 4 branches, {how}",
             counting(on_trio(run, build), results),
             "trio, by hand",
-            peer,
-            (3_000, 30_000),
+            counting(on_trio(forked_by_hand, copies > 1, run is iterated), results),
+            (5_000, 50_000),
             floor=8,
             aim=20,
         )
-        for how, run in (("collected", collected), ("async for", iterated))
+        for how, run in ENDS
     ]
 
 

@@ -9,19 +9,17 @@ from trio.lowlevel import enable_ki_protection
 
 from .calling import call_interruptibly
 from .cancelling import is_cancelled
-from .kinds import Openable, is_async
+from .kinds import Consumer, Feeder, is_async
 from .raising import leaves
 from .supervisor import Supervisor
-
-# Gets an iterator, and whether what that yields must be awaited to give the item.
-Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
 
 
 def iterate(iterable: Any, consume: Consumer, supervisor: Supervisor) -> Awaitable[None]:
     """Let ``consume`` loop over a sync or an async iterable. However that ends, close it."""
     if is_async(iterable):
-        is_flow = not hasattr(iterable, "__aiter__")
-        return (_iterate_flow if is_flow else _iterate_async)(iterable, consume, supervisor)
+        if isinstance(iterable, Feeder):
+            return iterable._feed(consume)
+        return _iterate_async(iterable, consume, supervisor)
     iterator = call_interruptibly(iter, iterable)
     if hasattr(iterator, "close"):
         return _iterate(iterator, consume, supervisor)
@@ -58,12 +56,6 @@ async def _iterate_async(iterable: Any, consume: Consumer, supervisor: Superviso
     finally:
         # A generator's finalizer would swallow Ctrl-C. So it dies here, when the next one ends.
         supervisor.spent_iterator = async_iterator
-
-
-@enable_ki_protection
-async def _iterate_flow(flow: Openable, consume: Consumer, supervisor: Supervisor) -> None:
-    async with flow.open() as run:
-        await _iterate_async(run, consume, supervisor)
 
 
 def _steps_of(iterator: AsyncIterator[Any]) -> Iterator[Awaitable[Any]]:

@@ -2,10 +2,12 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from types import CoroutineType
 from typing import Any
+
+# Gets an iterator, and whether what that yields must be awaited to give the item.
+Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
 
 # `inspect.isawaitable` takes longer than most of the calls that return these.
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
@@ -16,16 +18,17 @@ def is_awaitable(result: object) -> bool:
     return kind is CoroutineType or (kind not in _PLAIN and inspect.isawaitable(result))
 
 
-class Openable(ABC):
-    """It can be iterated only inside a block, as a flow can."""
+class Feeder(ABC):
+    """It runs tasks, as a flow does, so it can't hand out an iterator that outlives a block."""
 
     __slots__ = ()
 
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[AsyncIterable[Any]]: ...
+    async def _feed(self, consume: Consumer) -> None:
+        """Call ``consume`` as often as it takes."""
 
 
 def is_async(iterable: object) -> bool:
     if hasattr(iterable, "__aiter__"):
         return isinstance(iterable, AsyncIterable)
-    return hasattr(iterable, "open") and isinstance(iterable, Openable)
+    return hasattr(iterable, "_feed") and isinstance(iterable, Feeder)

@@ -24,7 +24,7 @@ from .._base.checks import (
     check_type,
 )
 from .._base.contexts import exit_context
-from .._base.kinds import Openable
+from .._base.kinds import Consumer, Feeder
 from .._chain.options import ChainOptions, ChainSettings
 from .._chain.overflow import BLOCK, Overflow
 from .._chain.receive import ReceiveChain
@@ -70,7 +70,7 @@ _Many: TypeAlias = "Iterable[U] | AsyncIterable[U] | Flow[U]"
 _Branch: TypeAlias = "Callable[[Flow[U]], Flow[V]]"
 
 
-class Flow(Openable, Generic[T]):
+class Flow(Feeder, Generic[T]):
     """A description of a pipeline. Nothing runs until it is opened.
 
     Start one with `source`, `read_lines`, `read_chunks`, `merge`, `concat` or `zip`. Each stage
@@ -84,6 +84,11 @@ class Flow(Openable, Generic[T]):
 
     def __repr__(self) -> str:
         return f"<Flow {self._plan}>"
+
+    @enable_ki_protection
+    async def _feed(self, consume: Consumer) -> None:
+        async with self.open() as run:
+            await run._feed(consume)
 
     def _then(self, stage: Stage) -> "Flow[Any]":
         return Flow(self._plan.then(stage))

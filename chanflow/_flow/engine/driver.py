@@ -134,6 +134,9 @@ class Driver(Segment):
                         if type(result) is step.passes:
                             item = result
                         elif result is not step.keeps:
+                            if result is NO_RESULT:
+                                step.diverted += 1
+                                break
                             if type(result) is step.awaitable:
                                 step.current = item
                                 result = await result  # type: ignore[misc]
@@ -146,9 +149,9 @@ class Driver(Segment):
                             if step.decides:
                                 if step.calls:
                                     result = step.operator.apply(item, result)
-                                if result is NO_RESULT:
-                                    step.diverted += 1
-                                    break
+                                    if result is NO_RESULT:
+                                        step.diverted += 1
+                                        break
                                 if type(result) is Results:
                                     await self._divert(step, item, result)
                                     if self._is_full():

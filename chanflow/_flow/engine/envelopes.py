@@ -6,8 +6,7 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-from ..._base.iterating import Consumer
-from ..._base.kinds import is_awaitable
+from ..._base.kinds import Consumer, is_awaitable
 from ..operators.base import NO_RESULT, Gives, Operator, Results
 from ..stages import OperatorStage
 from ..tracking.items import ItemLedger
@@ -120,6 +119,8 @@ class _Holding(_Tracked):
         elif self.gives is Gives.ITEMS:
             self._tracker.release(pile.tags.pop())
         pile.tags.append(item[1])
+        if type(given) is not Results:
+            return given, self._tracker.group(pile.tags)
         return given if given is NO_RESULT else self._tagged(given)
 
     def deadline(self, now: float) -> float:

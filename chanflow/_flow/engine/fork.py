@@ -21,6 +21,8 @@ from .brakes import Rivals
 from .links import Link, Sender, cause_of
 from .outlets import Outlet
 
+_MOST_SPREAD = 4
+
 
 class Arm:
     """The trunk, as the sender that one branch sees.
@@ -39,7 +41,7 @@ class Arm:
         self.rivals = Rivals()
         if shape.brakes is not None and not fork.routes:
             self.shape = shape._replace(brakes=(*shape.brakes, self.rivals))
-        self.link = Link(self, ChainSettings(shape.capacity))
+        self.link = Link(self, ChainSettings(shape.wide_capacity))
         self.borrows = can_end and shape.is_tracked
         self.offered = 0
         self.has_left = self.is_satisfied = self.has_ended_alone = False
@@ -116,7 +118,9 @@ class Fork(Outlet):
     def stride(self) -> int:
         if self.demand is not None:
             return max(1, self.demand.credit)
-        return self.room + self.trunk.shape.capacity
+        # If the items are spread over the branches, each link gets only a part of them.
+        spread = min(_MOST_SPREAD, len(self.arms)) if self.routes else 1
+        return spread * self.room + 1
 
     def narrow(self, most: int) -> None:
         for link in self.links:

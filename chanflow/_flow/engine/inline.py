@@ -35,11 +35,14 @@ _MOST_COPIED = 1024
 
 
 class LinkReader(ChainReader):
+    """It has a name if it begins a branch."""
+
     def __init__(self, inlets: Sequence[LinkEnd[Any]], name: str = "") -> None:
         super().__init__(inlets[0])
         self.name = name
         link = inlets[0]._link
-        self._at_once = 0 if link.is_buffer or link.shape.capacity <= 2 else link.shape.capacity
+        most = link.shape.wide_capacity if name else link.shape.capacity
+        self._at_once = 0 if link.is_buffer or link.shape.capacity <= 2 else most
 
     def begin(self, most: float) -> None:
         self._at_once = int(min(self._at_once, most))
@@ -159,6 +162,8 @@ class InlineSegment(Driver):
                 if self._ledger is not None:  # so that they are handed back
                     for item in (*copy.copy(self._taken), *reader.leftovers()):
                         self._ledger.enter(item)
+                if self._holders:  # what one gives up may go to another
+                    self._tell_the_time()
 
     async def _open_books(self, books: Books) -> None:
         try:

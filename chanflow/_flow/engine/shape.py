@@ -22,6 +22,11 @@ class Shape(NamedTuple):
     def is_tracked(self) -> bool:
         return self.brakes is not None
 
+    @property
+    def wide_capacity(self) -> int:
+        """For a link that also holds what its sender could have, so that it is seldom empty."""
+        return 2 * self.capacity - 1
+
     def rescaled(self, scale: int, depth: int) -> "Shape":
         capacity = min(self.flow_capacity, max(_FEWEST_LISTS, self.flow_capacity // scale))
         return Shape(self.flow_capacity, capacity, scale, depth, self.brakes)

@@ -11,6 +11,7 @@ from ..._chain.options import ChainSettings
 from ..plan import Plan
 from ..sources.base import Reader, Reading, Source
 from ..sources.branches import BranchesSource
+from ..sources.merge import MergeSource
 from ..stages import BufferStage, OperatorStage, ThroughStage, WriteStage
 from .brakes import Rivals
 from .driver import Driver
@@ -44,12 +45,9 @@ class Wiring:
         end = self._wire(plan)
         if isinstance(end, InlineSegment) and isinstance(end.reader, WritingReader):
             return self._link(end) if end.origin.next else end.reader.fit(self._link(end, math.inf))
-        if not isinstance(end, InlineSegment) or end.inlets or end.reader.may_linger:
-            return self._link(end)
-        # The link holds what its sender could have, so that a quick consumer seldom finds it empty.
-        link = self._link(end, 2 * end.shape.capacity - 1)
-        link.slack = 1
-        return link
+        is_direct = isinstance(end, InlineSegment) and not (end.inlets or end.reader.may_linger)
+        is_join = isinstance(end, InlineSegment) and plan.trunk is not None
+        return self._wide_link(end) if is_direct or is_join else self._link(end)
 
     def to_outlet(self, plan: Plan, outlet: Outlet) -> Segment:
         segment = self._driver(self._wire(plan), is_awaited=outlet.is_awaited)
@@ -114,14 +112,14 @@ class Wiring:
             reading = reading._replace(cues=cues)
         else:
             inputs = [self._link(self._wire(each)) for each in plan.inputs]
-        for link in inputs:
-            link.passes = 0  # its turn may be long in coming
+            for link in inputs if isinstance(plan.source, MergeSource) else ():
+                link.passes = 0  # its turn may be long in coming
         bare = {index for index, each in enumerate(plan.inputs) if not each.is_tracked}
         return inputs, reading._replace(bare_inputs=bare) if plan.is_tracked else reading
 
     def _wire_on_cue(self, plan: Plan, cue: trio.Event) -> Link:
         first = len(self.segments)
-        link = self._link(self._wire(plan))
+        link = self._wide_link(self._wire(plan))
         for segment in self.segments[first:]:
             self.cues.setdefault(segment, cue)  # an inner cue comes later than this one
         return link
@@ -135,7 +133,7 @@ class Wiring:
         prefix, links = self._prefix, []
         for branch, start, arm in zip(plan.inputs, source.starts, fork.arms, strict=True):
             self._branch_links[start], self._prefix = arm.link, f"{prefix}{start.label}/"
-            links.append(self._link(self._wire(branch)))
+            links.append(self._wide_link(self._wire(branch)))
         self._prefix = prefix
         fork.find_rivals(links)
         return links, fork
@@ -178,6 +176,13 @@ class Wiring:
             return end
         capacity = max(end.shape.capacity, min(wanted, _WIDEST * end.shape.capacity))
         self._finish(end, link := Link(end, ChainSettings(capacity, name=end.name)))
+        return link
+
+    def _wide_link(self, end: Segment | Buffer) -> Link:
+        if not isinstance(end, InlineSegment):
+            return self._link(end)
+        link = self._link(end, end.shape.wide_capacity)
+        link.slack = 1
         return link
 
     def _finish(self, segment: Segment, outlet: Outlet) -> None:

@@ -52,7 +52,8 @@ class Aggregating(Operator):
         self._fn, _, self._every, self._key, self._time, self._late, self._room = folding
         self._periods: dict[int, OrderedDict[Hashable, Pile]] = {}
         self._numbers: list[int] = []  # of the periods, as a heap
-        self._now = self._newest = -math.inf
+        self._newest = -math.inf  # the latest time so far
+        self._kind: type = float  # of the last time that was checked
         self._closes_at = math.inf  # for the earliest period
         self._start = self._end = math.nan  # of the period that `_piles` belongs to
         self._piles = OrderedDict[Hashable, Pile]()
@@ -65,26 +66,29 @@ class Aggregating(Operator):
         return sum(pile.count for piles in self._periods.values() for pile in piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        at = self._now if self._time is None else self._time(item)
+        time, key_of, fn = self._time, self._key, self._fn
+        if time is not None:
+            at = time(item)
+            if type(at) is not self._kind or not self._start <= at < self._end:
+                self._enter(at)
+            if at > self._newest:
+                self._newest = at
+        key = None if key_of is None else key_of(item)
         try:
-            is_in_period = self._start <= at < self._end
-        except TypeError:
-            is_in_period = False
-        if not is_in_period:
-            self._enter(at)
-        key = None if self._key is None else self._key(item)
-        if (pile := self._piles.get(key)) is None:
-            check_not_awaitable(value := self._fn(self._folding.initial(), item))
-            self.latest = self._piles[key] = Pile(value)
-            self._room -= 1
+            self.latest = pile = self._piles[key]
+        except KeyError:
+            pass
         else:
-            self.latest, pile.value = pile, self._fn(pile.value, item)
+            pile.value = fn(pile.value, item)
             pile.count += 1
-        if at > self._newest:
-            self._newest = at
-        if self._newest < self._closes_at and self._room >= 0:
-            return NO_RESULT
-        return self._close(self._newest)
+            return NO_RESULT if time is None or at < self._closes_at else self._close(at)
+        check_not_awaitable(value := fn(self._folding.initial(), item))
+        if time is None and not self._start <= self._newest < self._end:
+            self._enter(self._newest)
+        self.latest = self._piles[key] = Pile(value)
+        self._room -= 1
+        is_due = self._room < 0 or self._newest >= self._closes_at
+        return self._close(self._newest) if is_due else NO_RESULT
 
     def _enter(self, at: float) -> None:
         if not isinstance(at, float | int | Real):
@@ -92,7 +96,7 @@ class Aggregating(Operator):
             raise TypeError(f"time must return seconds, got {kind}; a datetime has timestamp()")
         if not math.isfinite(at):
             raise ValueError(f"time must return a finite number of seconds, got {at}")
-        every = self._every
+        every, self._kind = self._every, type(at)
         number = math.floor(at / every)
         number += ((number + 1) * every <= at) - (number * every > at)  # rounding
         if number not in self._periods:
@@ -122,11 +126,16 @@ class Aggregating(Operator):
                 break
             del self._periods[heapq.heappop(self._numbers)]
             self._closes_at, self._start = math.inf, math.nan
+            self._piles = OrderedDict()
         return Results(results, given)
 
     def deadline(self, now: float) -> float:
-        self._now = now
-        return self._closes_at if self.has_deadlines else math.inf
+        if not self.has_deadlines:
+            return math.inf
+        self._newest = now
+        if not self._start <= now < self._end:
+            self._piles = OrderedDict()  # so that the next item enters a period
+        return self._closes_at
 
     def flush(self, now: float) -> Results:
         return self._close(now) if self.has_deadlines or now == math.inf else NO_RESULT

@@ -72,7 +72,7 @@ class Operator:
     size = 1
     holds_items = has_deadlines = False
     held = 0  # items that it has taken, and that are in no result yet
-    latest: Pile  # if it holds items, the pile that the last one went to
+    latest: Pile  # if it holds items: where the last one went, and what a lone result is made from
 
     @property
     def gives_the_result(self) -> bool:

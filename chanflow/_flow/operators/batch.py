@@ -33,16 +33,16 @@ class Batch(Keyed):
         return sum(len(pile.value) for pile in self.piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        key = None if self.key is None else self.key(item)
-        pile = self.piles.get(key)
-        if pile is None or self._weigh is not None:
-            return self._add(item, key, pile)
-        self.latest, items = pile, pile.value
-        items.append(item)
-        return NO_RESULT if len(items) < self.size else self.give([key])
+        key = None if (key_of := self.key) is None else key_of(item)
+        piles = self.piles
+        if key not in piles or self._weigh is not None:
+            return self._add(item, key)
+        self.latest = pile = piles[key]
+        pile.value.append(item)
+        return NO_RESULT if len(pile.value) < self.size else piles.pop(key).value
 
-    def _add(self, item: Any, key: Hashable, pile: Pile | None) -> Results:
-        weight, given = 1.0, NO_RESULT
+    def _add(self, item: Any, key: Hashable) -> Results:
+        weight, given, pile = 1.0, NO_RESULT, self.piles.get(key)
         if self._weigh is not None:
             check_weight(weight := self._weigh(item))
         if pile is not None and pile.weight + weight > self.size:

@@ -42,12 +42,21 @@ class _BranchesReader(MergeReader):
     """A failure waits here until the other branches have finished."""
 
     def __init__(self, reading: Reading) -> None:
-        super().__init__(reading, reading.capacity)
+        super().__init__(reading, 2 * reading.capacity)
         assert reading.fork is not None
         self._fork = reading.fork
 
     def alike(self, index: int, items: list[Any]) -> list[Any]:
         return self._fork.returned(index, super().alike(index, items))
+
+    def more(self, index: int) -> list[Any]:
+        """The rest of a round, since a pass of the scheduler for each branch would cost more."""
+        results = []
+        for other, rx in enumerate(self.inputs):
+            if other != index and rx._chain.held:
+                rx._chain.take_more(items := list[Any](), self.at_once)
+                results += self.alike(other, items)
+        return results
 
     def on_input_ended(self, index: int) -> None:
         self._fork.on_branch_ended(index)

@@ -15,7 +15,7 @@ class JoinReader(Reader, ABC):
         self._bare_inputs = reading.bare_inputs
         chains = (chain for rx in self.inputs for chain in rx._strict_chains())
         self.strict_chains = tuple(dict.fromkeys(chains))
-        self.at_once = 1 if self.strict_chains else reading.capacity
+        self.at_once = 1 if self.strict_chains else 2 * reading.capacity  # all of a wide link
 
     def alike(self, index: int, items: list[Any]) -> list[Any]:
         """Put an untracked input's items in envelopes, if the others' are."""

@@ -31,6 +31,10 @@ class MergeReader(JoinReader):
         budget = 1 if self.strict_chains else budget
         self._selector = Selector(dict(enumerate(self.inputs)), budget, self.on_input_ended)
 
+    def more(self, index: int) -> list[Any]:
+        """Results to follow that input's turn."""
+        return []
+
     def on_input_ended(self, index: int) -> None:
         pass
 
@@ -40,13 +44,14 @@ class MergeReader(JoinReader):
     async def read(self, in_bulk: int) -> Any:
         await trio.lowlevel.checkpoint()  # so that a busy input has refilled by its next turn
         try:
-            items = self.alike(*await self._selector.receive_turn())
+            index, items = await self._selector.receive_turn()
         except trio.EndOfChannel:
             return None
         except Exception as error:
             self.on_input_failed(error)
             return []
-        return self._one_by_one(items) if self.strict_chains else items
+        items = self.alike(index, items)
+        return self._one_by_one(items) if self.strict_chains else items + self.more(index)
 
     def _one_by_one(self, first: list[Any]) -> Iterator[Any]:
         yield from first
