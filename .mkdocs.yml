@@ -4,6 +4,7 @@ nav:
   - chains.md
   - select.md
   - pipelines.md
+  - branches.md
   - errors.md
   - resuming.md
   - placement.md
