@@ -1,8 +1,8 @@
 """Checked by mypy in test_interface. Under --strict, an ignore that isn't needed is an error."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import nullcontext
-from typing import assert_type
+from typing import TypeGuard, assert_type
 
 import chanflow as cf
 
@@ -45,6 +45,53 @@ async def flows(numbers: list[int]) -> None:
         assert_type(await run.receive_many(2), list[int])
         async for item in run:
             assert_type(item, int)
+
+
+def is_text(item: object) -> TypeGuard[str]:
+    return isinstance(item, str)
+
+
+async def texts(numbers: AsyncIterable[int]) -> AsyncIterator[str]:
+    yield ""
+
+
+async def add_slowly(total: float, number: int) -> float:
+    return total + number
+
+
+def as_text(flow: cf.Flow[int]) -> cf.Flow[str]:
+    return flow.map(to_text)
+
+
+def log_failure(failure: cf.Failure) -> None: ...
+
+
+def keep_text(failure: cf.Failure[str]) -> None: ...
+
+
+def branches_and_operators(flow: cf.Flow[int], words: cf.Flow[str]) -> None:
+    both = flow.tee(lambda f: f.map(to_text), lambda f: f.batch(2))
+    assert_type(both, cf.Flow[str | list[int]])
+    assert_type(both.filter(is_text), cf.Flow[str])
+    assert_type(flow.route(abs, {1: as_text}), cf.Flow[str])
+    flow.route(abs, {1: lambda f: f.map(letters)})  # type: ignore[arg-type]
+    routed = flow.route(abs, {1: as_text}, default=lambda f: f.enumerate())
+    assert_type(routed, cf.Flow[str | tuple[int, int]])
+    flow.tee(lambda f: f.map(letters))  # type: ignore[arg-type]
+    assert_type(cf.zip(flow, words), cf.Flow[tuple[int, str]])
+    assert_type(cf.concat(flow, flow.skip(1).distinct(remember=1).debounce(1)), cf.Flow[int])
+    by_length = words.aggregate(lambda count, _: count + 1, int, every=1, key=len)
+    assert_type(by_length, cf.Flow[cf.Aggregate[int, int]])
+    assert_type(
+        words.aggregate(lambda _, word: word, str, every=1), cf.Flow[cf.Aggregate[None, str]]
+    )
+    assert_type(flow.scan(add_slowly, 0.0).take_while(bool), cf.Flow[float])
+    assert_type(flow.flat_map(lambda _: words), cf.Flow[str])
+    assert_type(flow.through(texts).pipe(lambda f: f.map(len)), cf.Flow[int])
+    flow.map(to_text, on_error=lambda failure: failure.item.upper())  # type: ignore[attr-defined]
+    flow.map(to_text, on_error=log_failure)
+    flow.map(to_text, on_error=keep_text)  # type: ignore[arg-type]
+    assert_type(cf.source([1], ack=sum).map(str).write_lines("a"), cf.Flow[str])
 
 
 async def chains() -> None:

@@ -487,6 +487,8 @@ class Flow(Feeder, Generic[T]):
         return Flow(forked(trunk._plan, labelled, Flow, routes=True))
 
     @overload
+    def tee(self, a: "_Branch[T, U]", /) -> "Flow[U]": ...
+    @overload
     def tee(self, a: "_Branch[T, U]", b: "_Branch[T, V]", /) -> "Flow[U | V]": ...
     @overload
     def tee(
@@ -497,7 +499,16 @@ class Flow(Feeder, Generic[T]):
         self, a: "_Branch[T, U]", b: "_Branch[T, V]", c: "_Branch[T, W]", d: "_Branch[T, X]", /
     ) -> "Flow[U | V | W | X]": ...
     @overload
-    def tee(self, *branches: "_Branch[T, U]") -> "Flow[U]": ...
+    def tee(
+        self,
+        a: "_Branch[T, U]",
+        b: "_Branch[T, U]",
+        c: "_Branch[T, U]",
+        d: "_Branch[T, U]",
+        e: "_Branch[T, U]",
+        /,
+        *more: "_Branch[T, U]",
+    ) -> "Flow[U]": ...
     def tee(self, *branches: "_Branch[Any, Any]") -> "Flow[Any]":
         """Send each item down every branch, and merge their results.
 

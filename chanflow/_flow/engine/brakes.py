@@ -16,13 +16,17 @@ _SLOW_SECONDS = 0.002
 class Rivals:
     """The stages in the other branches of a ``tee``. They would get an item again, too."""
 
-    def __init__(self, *, is_past_them: bool = False) -> None:
+    def __init__(self, *, holds_items: bool = False) -> None:
         self.brakes: list[Brake | Rivals] = []
-        self.holds_items = is_past_them
+        self.holds_items = holds_items
 
     @property
     def is_slow(self) -> bool:
         return self.holds_items or any(each.holds_items or each.is_slow for each in self.brakes)
+
+
+# Past this, to give one result back would be to repeat others that have gone on.
+NO_WAY_BACK = Rivals(holds_items=True)
 
 
 class Brake:

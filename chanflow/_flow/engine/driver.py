@@ -20,10 +20,10 @@ from ..._base.mistakes import check_ran
 from ..._base.nothing import NOTHING
 from ..._base.raising import add_note
 from ..._workers.functions import not_an_ending
-from ..operators.base import NO_RESULT, Results
+from ..operators.base import NO_RESULT, Gives, Results
 from ..stages import Failure, OperatorStage
 from ..statistics import StageStatistics
-from .brakes import Brake
+from .brakes import NO_WAY_BACK, Brake
 from .envelopes import tagging, tracked
 from .links import Link
 from .profile import Profile
@@ -66,12 +66,16 @@ class Driver(Segment):
         return step
 
     def _tracked_step(self, stage: OperatorStage) -> Step:
-        tracker, earlier = self.shared.tracker, self.shape.brakes or ()
-        holds = stage.operator.holds_items
-        brake = Brake(tracker, lambda: self._seconds_per_call(step), earlier, holds_items=holds)
-        step = Step(self.shape, tracked(stage, tracker, brake, self))
-        step.brake, step.passes = brake, tuple if stage.operator.gives_the_result else None
-        self.shape = self.shape._replace(brakes=(*earlier, brake))
+        books, operator, earlier = self.shared.books, stage.operator, self.shape.brakes or ()
+        assert books is not None
+        holds = operator.holds_items
+        bonds = holds and operator.gives is Gives.VALUES and books.saver is not None
+        brake = Brake(
+            books.tracker, lambda: self._seconds_per_call(step), earlier, holds_items=holds
+        )
+        step = Step(self.shape, tracked(stage, books.tracker, brake, self, bonds=bonds))
+        step.brake, step.passes = brake, tuple if operator.gives_the_result else None
+        self.shape = self.shape._replace(brakes=(*earlier, brake, *[NO_WAY_BACK] * bonds))
         return step
 
     def _seconds_per_call(self, step: Step) -> float:

@@ -36,13 +36,17 @@ class Admit(Operator):
         return math.inf if self._skips else results
 
 
-def tracked(stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Sender) -> OperatorStage:
+def tracked(
+    stage: OperatorStage, tracker: Tracker, brake: Brake, segment: Sender, *, bonds: bool
+) -> OperatorStage:
     """The stage for one run, on envelopes.
 
     For speed, a ``map``'s function packs its own result if that needn't be awaited.
     """
     inner = stage.operator.for_run()
-    kind = _Holding if inner.holds_items else _Mapping if inner.gives_the_result else _Tracked
+    kind: type[_Tracked] = _Mapping if inner.gives_the_result else _Tracked
+    if inner.holds_items:
+        kind = _Bonding if bonds else _Holding
     stage = stage._replace(operator=kind(inner, tracker, brake))
     if stage.fn is None:
         return stage
@@ -132,6 +136,15 @@ class _Holding(_Tracked):
     def _tagged(self, given: Results) -> Results:
         tags = (self._tracker.group(pile.tags or []) for pile in given.piles)
         return Results(list(zip(given.items, tags, strict=True)))
+
+
+class _Bonding(_Holding):
+    """The results that it gives at one time are done together, or not at all."""
+
+    def _tagged(self, given: Results) -> Results:
+        given = super()._tagged(given)
+        self._tracker.bond(tag for _, tag in given.items)
+        return given
 
 
 def tagging(push: Consumer, tracker: Tracker, tag: Tag) -> Consumer:

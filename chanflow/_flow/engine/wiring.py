@@ -13,7 +13,7 @@ from ..sources.base import Reader, Reading, Source
 from ..sources.branches import BranchesSource
 from ..sources.merge import MergeSource
 from ..stages import BufferStage, OperatorStage, ThroughStage, WriteStage
-from .brakes import Rivals
+from .brakes import NO_WAY_BACK
 from .driver import Driver
 from .exits import TrackedBuffer
 from .fork import Fork
@@ -200,5 +200,5 @@ def _joined(plan: Plan, shape: Shape, inputs: list[Link]) -> Shape:
         return shape
     brakes = dict.fromkeys(brake for each in shapes for brake in each.brakes or ())
     if isinstance(plan.source, BranchesSource) and not plan.source.routes:
-        return shape._replace(brakes=(*brakes, Rivals(is_past_them=True)))
+        return shape._replace(brakes=(*brakes, NO_WAY_BACK))
     return shape._replace(brakes=tuple(brakes))

@@ -11,11 +11,13 @@ that is never released was not done.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 from trio.lowlevel import ParkingLot, enable_ki_protection
+
+from .bonds import Bonds
 
 Tag: TypeAlias = int | None
 Envelope: TypeAlias = tuple[Any, Tag]
@@ -53,6 +55,7 @@ class Tracker:
         self.is_stopping = self.is_closed = False
         self._sources = sources
         self._ledgers: list[Ledger] = []
+        self._bonds = Bonds()
         self._extra: dict[int, int] = {}  # references beyond the first
         self._groups: dict[int, list[Tag]] = {}
         self._group_numbers = itertools.count(-1, -1)
@@ -81,6 +84,10 @@ class Tracker:
         self._groups[number] = tags
         return number
 
+    @enable_ki_protection
+    def bond(self, tags: Iterable[Tag]) -> None:
+        self._bonds.add(filter(None, itertools.chain.from_iterable(map(self.members, tags))))
+
     @property
     def has_groups(self) -> bool:
         return bool(self._groups)
@@ -91,7 +98,10 @@ class Tracker:
             yield tag
         else:
             for member in self._groups[tag]:
-                yield from self.members(member)
+                if member is not None and member < 0:
+                    yield from self.members(member)
+                else:
+                    yield member
 
     @enable_ki_protection
     def release(self, tag: Tag) -> None:
@@ -156,6 +166,8 @@ class Tracker:
     @enable_ki_protection
     def tell_ledgers(self) -> None:
         done, self.done, sources = self.done, [], self._sources
+        if self._bonds.of_tag:
+            done = self._bonds.let_through(done)
         if not done:
             return
         for watcher in self.watchers:
