@@ -18,7 +18,7 @@ def iterate(iterable: Any, consume: Consumer, supervisor: Supervisor) -> Awaitab
     """Let ``consume`` loop over a sync or an async iterable. However that ends, close it."""
     if is_async(iterable):
         if isinstance(iterable, Feeder):
-            return iterable._feed(consume)
+            return iterable._feed(consume, supervisor)
         return _iterate_async(iterable, consume, supervisor)
     iterator = call_interruptibly(iter, iterable)
     if hasattr(iterator, "close"):

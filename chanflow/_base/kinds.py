@@ -24,7 +24,7 @@ class Feeder(ABC):
     __slots__ = ()
 
     @abstractmethod
-    async def _feed(self, consume: Consumer) -> None:
+    def _feed(self, consume: Consumer, supervisor: Any) -> Awaitable[None]:
         """Call ``consume`` as often as it takes."""
 
 

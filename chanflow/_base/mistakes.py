@@ -43,4 +43,4 @@ def check_not_awaitable(result: object) -> None:
     """For a function whose result is never awaited."""
     if type(result) is CoroutineType:
         result.close()
-        raise TypeError("the function must be sync, and returned a coroutine; await it in a map")
+        raise TypeError("a function that must be sync returned a coroutine; await it in a map")

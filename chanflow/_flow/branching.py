@@ -5,6 +5,7 @@ from typing import Any
 
 from .._base.calling import discard
 from .._base.checks import check_sync_callable
+from .._base.raising import add_note
 from .plan import Plan
 from .sources.branches import BranchesSource, BranchSource
 
@@ -27,7 +28,11 @@ def forked(
             )
         check_sync_callable(f"the branch {label!r}", describe)
         starts.append(start := BranchSource(label, resume))
-        flow = describe(flow_type(Plan(start, trunk.capacity, (), trunk.is_tracked)))
+        try:
+            flow = describe(flow_type(Plan(start, trunk.capacity, (), trunk.is_tracked)))
+        except Exception as error:
+            add_note(error, f"in the branch {label!r}, whose function is given a flow, not an item")
+            raise
         if not isinstance(flow, flow_type):
             discard(flow)
             raise TypeError(

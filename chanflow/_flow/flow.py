@@ -25,6 +25,7 @@ from .._base.checks import (
 )
 from .._base.contexts import exit_context
 from .._base.kinds import Consumer, Feeder
+from .._base.supervisor import Supervisor
 from .._chain.options import ChainOptions, ChainSettings
 from .._chain.overflow import BLOCK, Overflow
 from .._chain.receive import ReceiveChain
@@ -37,6 +38,7 @@ from .._workers.resources import Resource
 from .branching import forked
 from .engine.lifetime import Execution
 from .engine.outlets import ChannelOutlet, Collecting, Outlet
+from .nesting import feed
 from .operators.aggregate import Aggregate, Aggregating, Folding
 from .operators.base import Operator
 from .operators.batch import Batch
@@ -85,10 +87,8 @@ class Flow(Feeder, Generic[T]):
     def __repr__(self) -> str:
         return f"<Flow {self._plan}>"
 
-    @enable_ki_protection
-    async def _feed(self, consume: Consumer) -> None:
-        async with self.open() as run:
-            await run._feed(consume)
+    def _feed(self, consume: Consumer, supervisor: Supervisor) -> Awaitable[None]:
+        return feed(self._plan, consume, supervisor)
 
     def _then(self, stage: Stage) -> "Flow[Any]":
         return Flow(self._plan.then(stage))

@@ -1,7 +1,7 @@
 """A running flow, as its consumer sees it."""
 
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -11,7 +11,6 @@ from trio.lowlevel import enable_ki_protection
 
 from .._base.checks import check_count
 from .._base.contexts import async_context
-from .._base.kinds import Consumer
 from .._base.signals import Draining
 from .._chain.errors import SenderFailed
 from .._control.decisions import Decision
@@ -89,21 +88,6 @@ class Run(LinkEnd[T]):
         execution.leave(error, has_read_all=has_read_all)
         link.leave(self, execution)
 
-    async def _feed(self, consume: Consumer) -> None:
-        try:
-            with suppress(StopAsyncIteration):
-                while True:
-                    await consume(map(anext, [self]), True)
-                    await consume(self._results_at_hand(), False)
-        finally:
-            self.close()  # or else its resources would get whatever ends the consumer
-
-    def _results_at_hand(self) -> Iterator[T]:
-        results: list[T] = []
-        if not self._strict_chains():
-            self._chain.take_more(results, self._yield_every)
-        return iter(results)
-
     def _closed_error(self) -> Exception:
         return trio.ClosedResourceError("the run is closed, as it is once its block has been left")
 
@@ -170,9 +154,6 @@ class TrackedRun(Run[T]):
         if not self._closed:
             self._chain.take_more(envelopes, max_items - 1)
         return list(map(itemgetter(0), envelopes))
-
-    def _results_at_hand(self) -> Iterator[T]:
-        return iter(())
 
     def _check_can_share(self, reader: str) -> None:
         raise ValueError(

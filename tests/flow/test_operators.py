@@ -8,6 +8,7 @@ import random
 import time
 from collections import Counter
 
+import numpy
 import pytest
 import trio
 
@@ -69,6 +70,13 @@ async def test_what_is_flushed_at_the_end_has_the_time_of_the_end(autojump_clock
 
     flow = cf.source(items()).buffer(1).batch(5).aggregate(add_one, int, every=10)
     assert await flow.collect() == [(None, 100, 110, 1)]
+
+
+async def test_no_item_is_lost_where_a_period_ends_between_reads(autojump_clock):
+    flow = cf.source(range(2000)).map(lambda _: autojump_clock.jump(0.0007))
+    results = await flow.aggregate(add_one, int, every=0.05).collect()
+    assert sum(each.value for each in results) == 2000
+    assert len({each.start for each in results}) == len(results) > 9
 
 
 async def test_the_real_clock_is_the_calendars():
@@ -146,9 +154,35 @@ async def test_a_bad_time_is_an_error_after_what_is_held(bad, kind):
     assert results == [(None, 0, 5, 1)] and type(error) is kind and "secret" not in str(error)
 
 
-async def test_a_fold_that_returns_a_coroutine_is_refused():
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda flow, fn: flow.aggregate(lambda _, item: fn(item), int, every=1),
+        lambda flow, fn: flow.aggregate(add_one, int, every=1, key=fn),
+        lambda flow, fn: flow.batch(2, key=fn),
+        lambda flow, fn: flow.debounce(1, fn),
+        lambda flow, fn: flow.distinct(fn, remember=1),
+    ],
+)
+async def test_a_coroutine_that_would_never_be_awaited_is_refused(build):
     with pytest.raises(TypeError, match="must be sync"):
-        await cf.source([1]).aggregate(lambda _, item: echo(item), int, every=1).collect()
+        await build(cf.source([1]), lambda item: echo(item)).collect()
+
+
+async def test_a_fold_must_return_its_value():
+    with pytest.raises(TypeError, match="returned None"):
+        await cf.source([1]).aggregate(list.append, list, every=1).collect()
+
+
+async def test_times_may_be_numpys():
+    flow = cf.source(numpy.arange(3)).aggregate(add_one, int, every=numpy.float64(2), time=abs)
+    assert await flow.collect() == [(None, 0, 2, 2), (None, 2, 4, 1)]
+
+
+async def test_a_slow_lambda_after_debounce_changes_nothing(autojump_clock):
+    script = [(n * 0.3, n) for n in range(8)]
+    results = await timed(script, lambda f: f.debounce(0.1).map(lambda n: sleeper(1)(n)))
+    assert [item for _, item in results] == list(range(8))
 
 
 @pytest.mark.parametrize(
@@ -231,25 +265,37 @@ async def test_stopping_a_zip_is_no_error(autojump_clock):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"workers": 2}, {"retry": cf.Retry(1)}, {"run_in": "thread"}]
+    "options",
+    [
+        {},
+        {"workers": 2},
+        {"retry": cf.Retry(1)},
+        {"run_in": "thread"},
+        {"run_in": "thread", "retry": cf.Retry(1)},
+    ],
 )
 async def test_flat_map_takes_a_flow(options):
     def part(count):
-        return cf.source(range(count), ack=acked.extend if count == 3 else None).map(
-            failing_on(200)
-        )
+        return cf.source(range(count)).map(failing_on(200))
 
-    acked, failures = [], []
+    failures = []
     flow = cf.source([150, 3, 201]).flat_map(lambda n: part(n), on_error=failures.append, **options)
     whole = [] if "retry" in options else range(200)
     assert await flow.collect() == [*range(150), *range(3), *whole]
-    assert acked == [0, 1, 2] and type(failures[0].error) is Boom
+    assert type(failures[0].error) is Boom
 
 
-async def test_a_flow_that_is_no_longer_needed_is_cancelled():
+async def test_an_inner_flow_cannot_be_tracked():
+    with pytest.raises(ValueError, match="ack or resume"):
+        await cf.source([1]).flat_map(lambda _: cf.source([1], ack=id), on_error=id).run()
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}])
+@pytest.mark.parametrize("end", [cf.Flow.collect, cf.Flow.run])
+async def test_a_flow_that_is_no_longer_needed_is_cancelled_and_cleans_up(options, end):
     resource = Transactions()
     endless = cf.source(itertools.count()).map(lambda _, n: echo(n), resource=resource)
-    assert await cf.source([1]).flat_map(lambda _: endless).take(2).collect() == [0, 1]
+    await end(cf.source([1]).flat_map(lambda _: endless, **options).take(2))
     assert [type(error) for error in resource.exits] == [trio.Cancelled]
 
 

@@ -104,6 +104,25 @@ async def test_every_output_has_each_line_once():
     assert sum(map(int, Path("counts").read_text().split())) == 5000
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda f: f.filter(lambda line: int(line) % 2).map(sleeper(0.005)),
+        lambda f: f.aggregate(add_one, int, every=99, key=len).map(sleeper(0.005)),
+    ],
+)
+async def test_a_stop_doubles_no_line_of_another_branch(other):
+    Path("in").write_text(text := "".join(f"{n}\n" for n in range(120)))
+    flow = cf.read_lines("in", resume="state").tee(lambda f: f.write_lines("out"), other)
+    async with flow.open() as run:
+        while await run.receive() != "119":
+            pass
+        run.stop()
+        await run.wait()
+    await flow.run()
+    assert Path("out").read_text() == text
+
+
 async def test_overlapping_aggregates_hold_no_item_up_for_good(autojump_clock):
     def counting(every):
         return lambda f: f.aggregate(add_one, int, every=every, time=abs)

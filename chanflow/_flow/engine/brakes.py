@@ -16,23 +16,26 @@ _SLOW_SECONDS = 0.002
 class Rivals:
     """The stages in the other branches of a ``tee``. They would get an item again, too."""
 
-    def __init__(self, *, holds_items: bool = False) -> None:
+    def __init__(self, *, must_not_repeat: bool = False) -> None:
         self.brakes: list[Brake | Rivals] = []
-        self.holds_items = holds_items
+        self.must_not_repeat = must_not_repeat
 
     @property
     def is_slow(self) -> bool:
-        return self.holds_items or any(each.holds_items or each.is_slow for each in self.brakes)
+        return self.must_not_repeat or any(
+            each.must_not_repeat or each.is_slow for each in self.brakes
+        )
 
 
 # Past this, to give one result back would be to repeat others that have gone on.
-NO_WAY_BACK = Rivals(holds_items=True)
+NO_WAY_BACK = Rivals(must_not_repeat=True)
 
 
 class Brake:
     """One for each stage that has an operator.
 
     Attributes:
+        must_not_repeat: However quick it is, another branch must not make it see an item twice.
         last_tag: That of the last item begun. Others made from the same source item must follow.
     """
 
@@ -42,9 +45,9 @@ class Brake:
         seconds_per_call: Callable[[], float],
         earlier: "tuple[Brake | Rivals, ...]",
         *,
-        holds_items: bool,
+        must_not_repeat: bool,
     ) -> None:
-        self.holds_items = holds_items
+        self.must_not_repeat = must_not_repeat
         self.last_tag: Tag = None
         self.given_back = 0
         self._tracker = tracker

@@ -69,13 +69,14 @@ class Driver(Segment):
         books, operator, earlier = self.shared.books, stage.operator, self.shape.brakes or ()
         assert books is not None
         holds = operator.holds_items
-        bonds = holds and operator.gives is Gives.VALUES and books.saver is not None
+        folds = holds and operator.gives is Gives.VALUES
+        bonds = folds and books.saver is not None
         brake = Brake(
-            books.tracker, lambda: self._seconds_per_call(step), earlier, holds_items=holds
+            books.tracker, lambda: self._seconds_per_call(step), earlier, must_not_repeat=holds
         )
         step = Step(self.shape, tracked(stage, books.tracker, brake, self, bonds=bonds))
         step.brake, step.passes = brake, tuple if operator.gives_the_result else None
-        self.shape = self.shape._replace(brakes=(*earlier, brake, *[NO_WAY_BACK] * bonds))
+        self.shape = self.shape._replace(brakes=(*earlier, brake, *[NO_WAY_BACK] * folds))
         return step
 
     def _seconds_per_call(self, step: Step) -> float:

@@ -109,7 +109,7 @@ class InlineSegment(Driver):
             return self.reader.can_time_out and not any(step.calls for step in steps)
         if stage.fn is None:
             return True
-        if self._is_async:
+        if self._is_async or any(step.operator.goes_by_arrival for step in self._holders):
             return False
         return kind_of(stage.fn) != "async" or not (self._entry.next or self.reader.is_async)
 

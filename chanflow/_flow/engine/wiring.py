@@ -13,7 +13,7 @@ from ..sources.base import Reader, Reading, Source
 from ..sources.branches import BranchesSource
 from ..sources.merge import MergeSource
 from ..stages import BufferStage, OperatorStage, ThroughStage, WriteStage
-from .brakes import NO_WAY_BACK
+from .brakes import NO_WAY_BACK, Brake
 from .driver import Driver
 from .exits import TrackedBuffer
 from .fork import Fork
@@ -141,8 +141,12 @@ class Wiring:
     def _write(self, end: Segment | Buffer, stage: WriteStage, plan: Plan) -> Segment:
         link, books = self._link(end, math.inf), self._shared.books
         saver = books.saver if books is not None and plan.state_files else None
+        shape = link.shape
+        if saver is not None:
+            brake = Brake(self._shared.tracker, lambda: 0, (), must_not_repeat=True)
+            shape = shape._replace(brakes=(*(shape.brakes or ()), brake))
         return InlineSegment(
-            self._shared, link.shape, [link], lambda ends: WritingReader(ends, stage, saver)
+            self._shared, shape, [link], lambda ends: WritingReader(ends, stage, saver)
         )
 
     def _attach(

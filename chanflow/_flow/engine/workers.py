@@ -146,8 +146,10 @@ class StagePool(TaskPool):
         if isinstance(self.intake, ExpandingIntake):
             return self.intake.wrap(fn)
         if self._iterates and not self.streams:
-            off_loop = self._stage.options.call.run_in
-            return Listing(fn) if off_loop else gathering(fn, self._segment.shared)
+            run_in, shared = self._stage.options.call.run_in, self._segment.shared
+            fn = Listing(fn) if run_in else fn
+            # What is async is left for the loop, which only a thread of ours can arrange.
+            return gathering(fn, shared) if run_in in (None, "thread") else fn
         return fn
 
     def make_handler(self, seat: Seat, caller: Caller) -> Handler:

@@ -82,7 +82,10 @@ class Aggregating(Operator):
             pile.value = fn(pile.value, item)
             pile.count += 1
             return NO_RESULT if time is None or at < self._closes_at else self._close(at)
-        check_not_awaitable(value := fn(self._folding.initial(), item))
+        check_not_awaitable(key)
+        check_not_awaitable(value := fn(initial := self._folding.initial(), item))
+        if value is None and not isinstance(initial, Hashable):
+            raise TypeError("aggregate's function returned None; it must return the new value")
         if time is None and not self._start <= self._newest < self._end:
             self._enter(self._newest)
         self.latest = self._piles[key] = Pile(value)
@@ -98,7 +101,7 @@ class Aggregating(Operator):
             raise ValueError(f"time must return a finite number of seconds, got {at}")
         every, self._kind = self._every, type(at)
         number = math.floor(at / every)
-        number += ((number + 1) * every <= at) - (number * every > at)  # rounding
+        number += int((number + 1) * every <= at) - int(number * every > at)  # rounding
         if number not in self._periods:
             self._periods[number] = OrderedDict()
             heapq.heappush(self._numbers, number)
@@ -125,8 +128,9 @@ class Aggregating(Operator):
             if piles:
                 break
             del self._periods[heapq.heappop(self._numbers)]
-            self._closes_at, self._start = math.inf, math.nan
-            self._piles = OrderedDict()
+            self._closes_at = math.inf
+            if start == self._start:
+                self._start, self._piles = math.nan, OrderedDict()
         return Results(results, given)
 
     def deadline(self, now: float) -> float:

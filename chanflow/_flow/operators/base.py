@@ -78,6 +78,11 @@ class Operator:
     def gives_the_result(self) -> bool:
         return type(self).apply is Operator.apply
 
+    @property
+    def goes_by_arrival(self) -> bool:
+        """Whether a delay in taking an item would change its results, and not just group them."""
+        return self.has_deadlines and self.gives is not Gives.LISTS
+
     def for_run(self) -> Self:
         """The operator for one run. One that has state returns a fresh copy."""
         return self

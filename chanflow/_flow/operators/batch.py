@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 from ..._base.checks import check_weight
-from .base import NO_RESULT, Gives, Pile, Results
+from .base import NO_RESULT, Gives, Results
 from .keyed import Keyed
 
 
@@ -48,7 +48,7 @@ class Batch(Keyed):
         if pile is not None and pile.weight + weight > self.size:
             given, pile = self.give([key]), None
         if pile is None:
-            pile = self.piles[key] = Pile([])
+            pile = self.open(key, [])
         self.latest = pile
         pile.value.append(item)
         pile.weight += weight

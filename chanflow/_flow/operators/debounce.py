@@ -3,7 +3,7 @@
 import math
 from typing import Any, Self
 
-from .base import NO_RESULT, Gives, Pile
+from .base import NO_RESULT, Gives
 from .keyed import Keyed
 
 
@@ -21,7 +21,7 @@ class Debounce(Keyed):
     def apply(self, item: Any, result: Any = None) -> Any:
         key = None if self.key is None else self.key(item)
         if (pile := self.piles.get(key)) is None:
-            self.latest = self.piles[key] = Pile(item)
+            self.open(key, item)
             return self.give_overflow()
         self.latest, pile.value = pile, item
         if pile.due < math.inf or self.key is not None:

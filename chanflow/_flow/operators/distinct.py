@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
+from ..._base.mistakes import check_not_awaitable
 from .base import NO_RESULT, Gives, Operator
 
 
@@ -25,6 +26,8 @@ class Distinct(Operator):
         if key in seen:
             seen.move_to_end(key)
             return NO_RESULT
+        if key is not item:
+            check_not_awaitable(key)
         seen[key] = None
         if self._room:
             self._room -= 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from itertools import takewhile
 from typing import Any
 
+from ..._base.mistakes import check_not_awaitable
 from .base import NO_RESULT, Operator, Pile, Results
 
 
@@ -26,6 +27,11 @@ class Keyed(Operator):
         self.key = key
         self.max_keys = max_keys
         self.piles = OrderedDict[Hashable, Pile]()
+
+    def open(self, key: Hashable, value: Any) -> Pile:
+        check_not_awaitable(key)
+        self.latest = self.piles[key] = Pile(value)
+        return self.latest
 
     def give(self, keys: list[Hashable]) -> Results:
         piles = list(map(self.piles.pop, keys))
