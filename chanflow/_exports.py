@@ -4,10 +4,20 @@ from ._base.refusals import RefusalTest
 from ._chain.broadcast import Broadcast, BroadcastStatistics
 from ._chain.errors import ChainAborted, ChainFull, SenderFailed
 from ._chain.opening import open_chain
-from ._chain.options import ChainOptions, DropReason, Fifo, Limit, Order, Priority, RoundRobin
+from ._chain.options import (
+    ChainOptions,
+    DropReason,
+    Fifo,
+    Latest,
+    Limit,
+    Order,
+    Priority,
+    RoundRobin,
+)
 from ._chain.overflow import (
     Abort,
     Block,
+    Disconnect,
     DropNewest,
     DropOldest,
     Overflow,
@@ -19,6 +29,7 @@ from ._chain.receive import ReceiveChain, Receiver
 from ._chain.send import SendChain
 from ._chain.statistics import ChainStatistics
 from ._chain.threads import ThreadReceiveChain, ThreadSendChain
+from ._chain.ticker import ticker
 from ._control.auto import Auto
 from ._control.consumers import WorkerPool
 from ._control.controller import Controller, open_controller
@@ -42,12 +53,13 @@ from ._flow.sources.files import Line
 from ._flow.stages import Failure, StageOptions
 from ._flow.starts import read_chunks, read_lines, source
 from ._flow.statistics import Outcome, Progress, RunStatistics, StageStatistics
-from ._select.cases import Case, receiving, sending
+from ._select.cases import Case, after, receiving, sending
 from ._select.once import select, select_nowait
 from ._select.selector import Selector
 from ._service.opening import open_service
 from ._service.outcomes import Overloaded, OverloadReason, ServiceStatistics
 from ._service.service import Service
+from ._workers.latency import Histogram
 from ._workers.options import RunIn
 from ._workers.pool import PoolStatistics
 from ._workers.rate import Rate
@@ -69,12 +81,15 @@ __all__ = [
     "ChainStatistics",
     "Controller",
     "Decision",
+    "Disconnect",
     "DropNewest",
     "DropOldest",
     "DropReason",
     "Failure",
     "Fifo",
     "Flow",
+    "Histogram",
+    "Latest",
     "Limit",
     "Line",
     "Order",
@@ -117,6 +132,7 @@ __all__ = [
     "ThreadSendChain",
     "Watermarks",
     "WorkerPool",
+    "after",
     "concat",
     "merge",
     "open_chain",
@@ -129,6 +145,7 @@ __all__ = [
     "select_nowait",
     "sending",
     "source",
+    "ticker",
     "zip",
 ]
 

@@ -10,7 +10,7 @@ from .._base.calling import call_interruptibly
 from .._base.cancelling import is_cancelled
 from .end import End
 from .errors import ChainAborted, ChainFull
-from .overflow import BLOCK, Abort, DropNewest, DropOldest, Overflow, Redirect, Reject
+from .overflow import BLOCK, Abort, Disconnect, DropNewest, DropOldest, Overflow, Redirect, Reject
 from .state import Chain
 from .waiters import RestlessWaiter
 
@@ -91,8 +91,7 @@ def react(chain: Chain[Any], item: Any, label: Any, policy: Overflow) -> None:
     if isinstance(policy, DropNewest):
         chain.drop([item], "overflow")
     elif isinstance(policy, DropOldest):
-        chain.recall_loans()
-        chain.drop(chain.displace(item, label), "overflow")
+        chain.evict_for(item, label)
     elif isinstance(policy, Reject):
         chain.rejected += 1
         raise ChainFull(f"{chain} is full", item)
@@ -105,6 +104,9 @@ def react(chain: Chain[Any], item: Any, label: Any, policy: Overflow) -> None:
             chain.abort()
         finally:  # an error from on_drop becomes the context, and can't hide the abort
             raise ChainAborted(str(chain.refusal()), item)
+    elif isinstance(policy, Disconnect):
+        chain.disconnect()
+        chain.drop([item], "overflow")
     else:
         raise trio.WouldBlock(f"{chain} is full")
 

@@ -13,10 +13,10 @@ class SenderFailed(Exception):
 
 
 class ChainFull(Exception):
-    """A chain with the `Reject` policy had no room.
+    """A chain had no room. `Reject` tells the sender so, and `Disconnect` the receiver.
 
     Attributes:
-        item: The item that was not sent.
+        item: For the sender, the item that was not sent.
     """
 
     def __init__(self, message: str, item: Any = None) -> None:

@@ -8,12 +8,13 @@ goes first once its quota has room.
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import trio
 
 from .._base.checks import check_weight
 from .._base.raising import add_note
+from .arrivals import Arrivals
 from .labels import Label, Ledger
 from .options import ChainSettings
 from .orders import index_for
@@ -105,8 +106,9 @@ class LabelledChain(Chain[T]):
             and self.open_road
             and (self._max_age is None or self._now() < self.next_expiry)
         ):
+            item = self.pop()
             self.delivered += 1
-            return self.pop()
+            return item
         return super().take(or_end)
 
     def holds(self, label: Label) -> bool:
@@ -129,10 +131,13 @@ class LabelledChain(Chain[T]):
             return self.capacity > 0
         return self._used + label.weight <= self.capacity
 
+    def _quotas_needed(self, label: Label) -> list[Quota]:
+        return label.quotas
+
     def _full_quota(self, label: Label) -> Quota | None:
         """Evicting is the last resort: it would be in vain if another quota refuses."""
         evicting = None
-        for quota in label.quotas:
+        for quota in self._quotas_needed(label):
             ledger, key = quota
             if ledger.is_full(key):
                 if ledger.members is None:
@@ -161,6 +166,8 @@ class LabelledChain(Chain[T]):
             self.peak = used
         for ledger, key in label.quotas:
             ledger.add(key, label)
+        if self.arrivals is not None:
+            label.entered = self.arrivals.now()
         if self._max_age is not None:
             if len(self.buffer) == 1:
                 self._now = trio.lowlevel.current_clock().current_time  # twice as quick
@@ -176,11 +183,14 @@ class LabelledChain(Chain[T]):
             del buffer[label]
             if index is not None:
                 index.remove(label)
-        elif index is None:
-            label = buffer.popitem(False)[0]
         else:
-            label = index.pop()
-            del buffer[label]
+            if index is None:
+                label = buffer.popitem(False)[0]
+            else:
+                label = index.pop()
+                del buffer[label]
+            if self.arrivals is not None:
+                self.arrivals.mark(self.delivered, label.entered)
         # Starting again from 0 keeps rounding errors from piling up.
         self._used = self._used - label.weight if buffer else 0
         for ledger, key in label.quotas:
@@ -219,7 +229,21 @@ class LabelledChain(Chain[T]):
                 self.next_expiry = oldest.expires
                 break
             stale.append(self.pop(oldest))
+        self.expired += len(stale)
         self.drop(stale, "expired")
+
+    def time_arrivals(self, arrivals: Arrivals) -> None:
+        self.arrivals = arrivals
+        for label in self.buffer:
+            label.entered = arrivals.now()
+
+    def note_arrival(self) -> None:
+        """Buffered items have the time in their labels. This one may be handed over."""
+        if self.arrivals is not None and not self.buffer:
+            self.arrivals.mark(self.delivered, self.arrivals.now())
+
+    def _push_for_sender(self, waiter: Waiter) -> None:
+        self.push(waiter.item, waiter.label)
 
     def enqueue_sender(self, waiter: Waiter) -> None:
         super().enqueue_sender(waiter)
@@ -269,7 +293,3 @@ class LabelledChain(Chain[T]):
             return waiter
         waiter.reconsider(self.options.overflow)
         return None
-
-
-def build_chain(options: ChainSettings) -> Chain[Any]:
-    return LabelledChain(options) if options.needs_labels else Chain(options)

@@ -11,13 +11,14 @@ from .overflow import DropOldest
 class Label:
     """Hashed by identity, so it can leave the middle of an OrderedDict in one step."""
 
-    __slots__ = ("expires", "item", "key", "lane", "quotas", "weight")
+    __slots__ = ("entered", "expires", "item", "key", "lane", "quotas", "weight")
 
     item: Any
     weight: float
     key: Any  # the order's
     lane: Hashable  # in a `KeyedChain`
     quotas: "list[tuple[Ledger, Hashable]]"
+    entered: float  # set when it is buffered, if arrivals are timed
     expires: float  # set when it is buffered
 
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .._base.turns import TURN_CALLS
-from .labelled import build_chain
-from .options import FIFO, ChainSettings, DropReason, Limit, Order
+from .labelled import LabelledChain
+from .latest import LatestChain
+from .options import FIFO, ChainSettings, DropReason, Latest, Limit, Order
 from .overflow import BLOCK, Overflow
 from .receive import ReceiveChain
 from .send import SendChain
+from .state import Chain
 
 T = TypeVar("T")
 
@@ -50,6 +52,12 @@ class open_chain(tuple[SendChain[T], ReceiveChain[T]]):
                 capacity, overflow, name, on_drop, yield_every, limits, order, max_age, weigh
             )
         )
+
+
+def build_chain(options: ChainSettings) -> Chain[Any]:
+    if not options.needs_labels:
+        return Chain(options)
+    return LatestChain(options) if type(options.order) is Latest else LabelledChain(options)
 
 
 def open_ends(options: ChainSettings) -> tuple[SendChain[Any], ReceiveChain[Any]]:

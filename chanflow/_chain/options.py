@@ -18,11 +18,11 @@ from .._base.checks import (
     field_check,
 )
 from .._base.turns import TURN_CALLS
-from .overflow import BLOCK, Block, Overflow, Redirect, check_overflow
+from .overflow import BLOCK, Block, Disconnect, Overflow, Redirect, check_overflow
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
-DropReason: TypeAlias = Literal["overflow", "expired", "closed", "aborted"]
+DropReason: TypeAlias = Literal["overflow", "expired", "replaced", "closed", "aborted"]
 
 
 def _check_classes(option: str, value: Any) -> None:
@@ -71,7 +71,14 @@ class RoundRobin:
     budget: int = attrs.field(default=1, validator=field_check(check_count))
 
 
-Order: TypeAlias = Fifo | Priority | RoundRobin
+@attrs.frozen
+class Latest:
+    """An item replaces the buffered one with an equal ``key(item)``, in that one's place."""
+
+    key: Callable[[Any], Hashable] = attrs.field(validator=field_check(check_sync_callable))
+
+
+Order: TypeAlias = Fifo | Priority | RoundRobin | Latest
 
 FIFO = Fifo()
 
@@ -120,7 +127,8 @@ class ChainSettings:
         if self.yield_every is not TURN_CALLS:
             check_count("yield_every", self.yield_every, 1, "use 1 to yield on every call")
         if self.order is not FIFO:
-            check_type("order", self.order, Order, "Fifo(), Priority(key) or RoundRobin(key)")
+            expected = "Fifo(), Priority(key), RoundRobin(key) or Latest(key)"
+            check_type("order", self.order, Order, expected)
         if self.name is not None:
             check_name("name", self.name)
         if self.max_age is not None:
@@ -154,6 +162,10 @@ class ChainSettings:
         if self.overflow is BLOCK and not self.limits:
             return []
         return [policy for policy in self._policies if isinstance(policy, Redirect)]
+
+    def check_keeps_receiver(self, user: str) -> None:
+        if any(isinstance(policy, Disconnect) for policy in self._policies):
+            raise ValueError(f"Disconnect is for subscribers, and {user} has none; use Reject()")
 
     @property
     def _policies(self) -> list[Overflow]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 from .labels import Label
-from .options import Order, Priority, RoundRobin
+from .options import Latest, Order, Priority, RoundRobin
 
 _BLOCK_LENGTH = 256
 
@@ -157,11 +157,33 @@ class RoundRobinIndex:
             self._longest = new
 
 
-Index: TypeAlias = FifoIndex | PriorityIndex | RoundRobinIndex
+class LatestIndex:
+    """One place for each key. A label that has lost its place to another is no longer here."""
+
+    def __init__(self) -> None:
+        self.by_key: OrderedDict[Hashable, Label] = OrderedDict()
+
+    def add(self, label: Label) -> None:
+        self.by_key[label.key] = label
+
+    def pop(self) -> Label:
+        return self.by_key.popitem(False)[1]
+
+    def remove(self, label: Label) -> None:
+        if self.by_key[label.key] is label:
+            del self.by_key[label.key]
+
+    def victim(self) -> Label:
+        return next(iter(self.by_key.values()))
 
 
-def index_for(order: Order) -> PriorityIndex | RoundRobinIndex | None:
+Index: TypeAlias = FifoIndex | PriorityIndex | RoundRobinIndex | LatestIndex
+
+
+def index_for(order: Order) -> PriorityIndex | RoundRobinIndex | LatestIndex | None:
     """Under `Fifo`, a chain's buffer is its own index."""
     if isinstance(order, Priority):
         return PriorityIndex()
+    if isinstance(order, Latest):
+        return LatestIndex()
     return RoundRobinIndex(order.budget) if isinstance(order, RoundRobin) else None

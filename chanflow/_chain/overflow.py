@@ -63,6 +63,15 @@ class Abort(_Reaction):
     """Every present and later call raises `ChainAborted`, once ``after`` seconds are up."""
 
 
+@attrs.frozen
+class Disconnect(_Reaction):
+    """Receivers get what is buffered and then `ChainFull`, once ``after`` seconds are up.
+
+    The item is dropped. To later sends it is as if the receivers had closed, so a `Broadcast`
+    goes on without them.
+    """
+
+
 def _check_target(option: str, value: object) -> None:
     check_type(option, value, RedirectTarget, "a SendChain", "make one with open_chain()")
 
@@ -85,11 +94,13 @@ class Redirect:
     after: float = attrs.field(default=0, validator=field_check(check_delay))
 
 
-Overflow: TypeAlias = Block | DropNewest | DropOldest | Reject | Redirect | Abort
+Overflow: TypeAlias = Block | DropNewest | DropOldest | Reject | Redirect | Abort | Disconnect
 
 BLOCK = Block()
 
 
 def check_overflow(option: str, value: object) -> None:
-    expected = "Block(), DropNewest(), DropOldest(), Reject(), Redirect(to) or Abort()"
+    expected = (
+        "Block(), DropNewest(), DropOldest(), Reject(), Redirect(to), Abort() or Disconnect()"
+    )
     check_type(option, value, Overflow, expected)

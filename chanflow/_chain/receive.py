@@ -187,7 +187,10 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         chain.notify_listeners()
         chain.open_receivers -= 1
         if not chain.open_receivers:
-            chain.discard_all("closed")
+            try:
+                chain.discard_all("closed")
+            finally:
+                chain.on_deserted()
 
     def _dequeue(self, waiter: Waiter) -> None:
         del self._chain.receivers[waiter]

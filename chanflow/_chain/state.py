@@ -16,7 +16,7 @@ the queues or the shortcuts.
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
@@ -25,9 +25,10 @@ from outcome import Error, Value
 from trio.lowlevel import enable_ki_protection
 
 from .._base.calling import call_interruptibly
-from .._base.nothing import NOTHING
+from .._base.nothing import NOTHING, do_nothing
 from .._base.raising import raise_first
-from .errors import ChainAborted, SenderFailed
+from .arrivals import Arrivals
+from .errors import ChainAborted, ChainFull, SenderFailed
 from .hooks import Gate, Listener, Loan
 from .options import ChainSettings, DropReason
 from .overflow import BLOCK, Overflow
@@ -45,16 +46,21 @@ class Chain(Generic[T]):
 
     __slots__ = (
         "aborted",
+        "arrivals",
         "buffer",
         "capacity",
         "delivered",
+        "disconnected",
         "dropped",
+        "due",
+        "expired",
         "expiry_rota",
         "failure",
         "failure_reported",
         "gate",
         "listeners",
         "next_expiry",
+        "on_deserted",
         "open_receivers",
         "open_road",
         "open_senders",
@@ -95,14 +101,18 @@ class Chain(Generic[T]):
         self.stall_rota = Rota()
         self.expiry_rota = Rota()
         self.next_expiry = math.inf  # no buffered item expires before this
+        self.due = math.inf  # when an item will be there with no sender to say so, as in a ticker
         self.open_senders = self.open_receivers = 0
         self.sealed = False  # nothing more will come
         self.refusing = False  # sends raise
-        self.aborted = False
+        self.aborted = self.disconnected = False
+        self.arrivals: Arrivals | None = None  # while a pool's waiting times are measured
+        self.on_deserted: Callable[[], None] = do_nothing  # the last receiver has closed
         self.failure: BaseException | None = None
         self.failure_reported = False
         self.peak: float = 0
         self.delivered = self.dropped = self.rejected = self.redirected = self.sends_queued = 0
+        self.expired = 0  # of those dropped
         self.passes_owed = 0  # of the scheduler, to a receiver that is getting ready for more
 
     def __str__(self) -> str:
@@ -149,6 +159,28 @@ class Chain(Generic[T]):
         self.buffer.append(item)
         return [self.buffer.popleft()]
 
+    def evict_for(self, item: T, label: Any) -> None:
+        self.recall_loans()
+        if self.arrivals is not None and self.plain:
+            self.note_arrival()
+            self.arrivals.evict(self.delivered)
+        self.drop(self.displace(item, label), "overflow")
+
+    def time_arrivals(self, arrivals: Arrivals) -> None:
+        self.arrivals = arrivals
+        self.note_arrival()
+
+    def note_arrival(self) -> None:
+        """Items from the next one on come no earlier than now. Senders call it before each."""
+        if self.arrivals is not None:
+            self.arrivals.mark(self.delivered + len(self.buffer), self.arrivals.now())
+            self.room = 0
+
+    def _push_for_sender(self, waiter: Waiter) -> None:
+        if self.arrivals is not None:
+            self.note_arrival()
+        self.push(waiter.item, waiter.label)
+
     def expire(self) -> None:
         """Drop the items that have been buffered for too long."""
 
@@ -177,6 +209,8 @@ class Chain(Generic[T]):
         gate = self.gate
         if gate is not None and paced and not gate.is_open:
             return BLOCK
+        if (arrivals := self.arrivals) is not None:
+            self.note_arrival()
         if self.receivers:
             self.delivered += 1
             self.receivers.popitem(False)[0].wake(Value(item))
@@ -189,7 +223,7 @@ class Chain(Generic[T]):
             self.push(item, label)
             if self.listeners:
                 self.notify_listeners()
-            elif self.plain and gate is None:
+            elif self.plain and gate is None and (arrivals is None or arrivals.may_skip()):
                 popping = self.quick or self.take_loan is not None
                 self.room = self.peak if popping and self.peak < self.capacity else self.capacity
         if gate is not None:
@@ -323,12 +357,14 @@ class Chain(Generic[T]):
                 gate.moved(sent)
             sent = False
             if self.receivers and self.buffer:
+                item = self.pop()
                 self.delivered += 1
-                self.receivers.popitem(False)[0].wake(Value(self.pop()))
+                self.receivers.popitem(False)[0].wake(Value(item))
             elif self.listeners and self._can_pop():
                 if listener := self._hungry_listener():
+                    item = self.pop()
                     self.delivered += 1
-                    listener.hand(self.pop())
+                    listener.hand(item)
                 else:
                     self.notify_listeners()
             elif self.senders and (gate is None or gate.is_open):
@@ -343,8 +379,8 @@ class Chain(Generic[T]):
         sending = waiter.item is not NOTHING  # else it only wanted to know of room
         try:
             if sending:
-                self.push(waiter.item, waiter.label)
-        except Exception as error:  # its priority can't be compared: the sender's problem
+                self._push_for_sender(waiter)
+        except Exception as error:  # from a priority or from on_drop: the sender's problem
             waiter.wake(Error(error))
             return False
         waiter.wake(Value(None))
@@ -411,6 +447,10 @@ class Chain(Generic[T]):
         self.seal()
         self.discard_all("aborted")
 
+    def disconnect(self) -> None:
+        self.disconnected = True
+        self.seal()
+
     def _refuse_senders(self) -> None:
         self.close_shortcuts()
         self.refusing = True
@@ -423,11 +463,17 @@ class Chain(Generic[T]):
     def refusal(self) -> Exception:
         if self.aborted:
             return ChainAborted(f"{self} overflowed, and its policy is to abort")
+        if self.disconnected:
+            return trio.BrokenResourceError(
+                f"{self} overflowed, and has disconnected its receivers"
+            )
         return trio.BrokenResourceError(f"{self} has no receiver left")
 
     def ending(self) -> Exception:
         if self.aborted:
             return self.refusal()
+        if self.disconnected:
+            return ChainFull(f"{self} was full, and has been disconnected from its senders")
         if self.failure is None:
             return trio.EndOfChannel(f"{self} has ended")
         self.failure_reported = True
@@ -490,4 +536,5 @@ class Chain(Generic[T]):
             dropped=self.dropped,
             rejected=self.rejected,
             redirected=self.redirected,
+            expired=self.expired,
         )

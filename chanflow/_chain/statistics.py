@@ -26,6 +26,7 @@ class ChainStatistics:
         dropped: Items discarded, for any of the reasons that ``on_drop`` is given.
         rejected: Items handed back to their sender in an exception.
         redirected: Items that another chain took.
+        expired: Those of the dropped items that had reached ``max_age``.
     """
 
     name: str | None
@@ -43,3 +44,4 @@ class ChainStatistics:
     dropped: int
     rejected: int
     redirected: int
+    expired: int = 0

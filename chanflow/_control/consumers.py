@@ -36,11 +36,18 @@ class ChainPool(TaskPool):
         workers: int | Auto,
     ) -> None:
         super().__init__(
-            name, self._next_item, handler, options, supervisor, is_auto=isinstance(workers, Auto)
+            name,
+            self._next_item,
+            rx._chain,
+            handler,
+            options,
+            supervisor,
+            is_auto=isinstance(workers, Auto),
         )
         self._rx = rx
         self._supervisor = supervisor
         self._batch = batch
+        self.takes_lists = batch is not None
         self._must_await = bounds_of(workers)[1] > 1
         self._ending: Exception | None = None
 
@@ -71,6 +78,8 @@ class ChainPool(TaskPool):
         async def handle(item: Any) -> None:
             while item is not NOTHING:
                 items = [item]
+                if self.latency is not None:
+                    seat.position = self._queue.delivered - 1
                 try:
                     if self._batch is not None:
                         self._rx._chain.take_more(items, self._batch - 1)
@@ -157,6 +166,10 @@ class WorkerPool:
         if workers != self.workers:
             self._log.add(f"workers {self.workers} -> {workers}", "resize() was called")
             self._pool.resize(workers)
+
+    def measure_latency(self) -> None:
+        """From now on, keep the histograms in `PoolStatistics`. ``observe`` calls it."""
+        self._pool.measure_latency()
 
     def statistics(self) -> PoolStatistics:
         """Describe the pool."""

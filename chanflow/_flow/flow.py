@@ -425,6 +425,7 @@ class Flow(Feeder, Generic[T]):
             **chain_options: The other options of `open_chain`.
         """
         settings = ChainSettings.given_to("buffer", capacity, overflow, chain_options)
+        settings.check_keeps_receiver("a buffer")
         if pace is not None:
             check_pacing("the buffer", capacity, pace)
         return self._then(BufferStage(settings, pace))

@@ -55,6 +55,11 @@ class Run(LinkEnd[T]):
         """Describe the run and each stage. This also works after the block has ended."""
         return self._execution.statistics()
 
+    def measure_latency(self) -> None:
+        """From now on, keep the histograms in `StageStatistics`. ``observe`` calls it."""
+        for segment in self._execution.segments:
+            segment.measure_latency()
+
     async def wait(self) -> RunStatistics:
         """Discard the remaining results, and return the statistics once all work has ended.
 

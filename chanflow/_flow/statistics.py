@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from .._workers.latency import Histogram
+
 Outcome: TypeAlias = Literal["running", "exhausted", "stopped", "cancelled", "failed"]
 
 
@@ -24,6 +26,9 @@ class StageStatistics:
         starved: Time spent waiting for input. Fused stages share it.
         blocked: Time spent waiting for room in its output. Fused stages share it.
         paused: Whether it is waiting for a back end that refuses every call.
+        expired: Those of the dropped items that had reached ``max_age``.
+        wait_times: As in `PoolStatistics`, for a stage with a pool, after `Run.measure_latency`.
+        call_times: Likewise.
     """
 
     name: str
@@ -38,6 +43,9 @@ class StageStatistics:
     starved: float = 0.0
     blocked: float = 0.0
     paused: bool = False
+    expired: int = 0
+    wait_times: Histogram | None = None
+    call_times: Histogram | None = None
 
 
 @attrs.frozen

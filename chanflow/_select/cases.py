@@ -1,12 +1,14 @@
 """The alternatives that `select` chooses between."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
 from .._base.calling import call_interruptibly
-from .._base.checks import check_sync_callable
-from .._base.nothing import NOTHING
+from .._base.checks import check_delay, check_sync_callable
+from .._base.nothing import NOTHING, do_nothing
+from .._base.turns import TURN_CALLS
 from .._chain.end import End
 from .._chain.receive import Receiver
 from .._chain.send import SendChain
@@ -27,11 +29,11 @@ def _check_end(option: str, end: object, kind: type[object], expected: str) -> N
 
 
 def check_receiver(option: str, end: object) -> None:
-    _check_end(option, end, Receiver, "a ReceiveChain from open_chain(), or a Run")
+    _check_end(option, end, Receiver, "a ReceiveChain from open_chain(), a Run or a ticker")
 
 
 class Case(ABC, Generic[R_co]):
-    """One alternative for `select`, made by `receiving` or `sending`. It can be reused."""
+    """One alternative for `select`, made by `receiving`, `sending` or `after`. It can be reused."""
 
     __slots__ = ("_end", "_on_end", "_then")
 
@@ -78,6 +80,29 @@ class _Sending(Case[Any]):
     def _enqueue(self, waiter: Waiter) -> None:
         waiter.item = self._item
         self._end._chain.enqueue_sender(waiter)
+
+    def _result(self, value: Any) -> Any:
+        return None if self._then is None else call_interruptibly(self._then)
+
+
+class _NoEnd:
+    """What `select` asks of a timer's end. Its turn comes after those of all chains."""
+
+    _yield_every = TURN_CALLS
+    _served = property(lambda _: math.inf, do_nothing)
+
+
+class After(Case[Any]):
+    __slots__ = ("seconds",)
+    _end: Any = _NoEnd()
+    _on_end = None
+    seconds: float
+
+    def _try(self) -> tuple[Any, Any]:
+        return NOTHING if self.seconds else None, None
+
+    def _enqueue(self, waiter: Waiter) -> None:
+        raise NotImplementedError
 
     def _result(self, value: Any) -> Any:
         return None if self._then is None else call_interruptibly(self._then)
@@ -136,3 +161,24 @@ def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) ->
     case = _Sending()
     case._item = item
     return _build(case, tx, then, None)
+
+
+@overload
+def after(seconds: float, then: None = None) -> Case[None]: ...
+@overload
+def after(seconds: float, then: Callable[[], R]) -> Case[R]: ...
+def after(seconds: float, then: Callable[[], Any] | None = None) -> Case[Any]:
+    """A case that happens once `select` has waited this long for the others.
+
+    Args:
+        seconds: Counted from the start of each `select` that is given the case.
+        then: `select` returns ``then()``; by default, None.
+    """
+    if (type(seconds) is not int and type(seconds) is not float) or not seconds >= 0:
+        check_delay("seconds", seconds)
+    if then is not None and not callable(then):
+        check_sync_callable("then", then)
+    case = After()
+    case.seconds = seconds
+    case._then = then
+    return case

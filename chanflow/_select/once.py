@@ -21,7 +21,7 @@ from .._base.turns import current_turn
 from .._chain.errors import yield_before_raising
 from .._chain.receive import Receiver
 from .._chain.waiters import Waiter
-from .cases import Case
+from .cases import After, Case
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -32,6 +32,7 @@ F = TypeVar("F")
 G = TypeVar("G")
 H = TypeVar("H")
 
+_KINDS = frozenset(Case.__subclasses__())
 _ENDED = object()
 _serial = itertools.count(1)
 _last_served = attrgetter("_end._served")
@@ -58,19 +59,26 @@ class _CaseWaiter(Waiter):
         return Abort.SUCCEEDED
 
 
-def _check_cases(cases: Sequence[object]) -> None:
-    if not cases:
-        raise ValueError("select needs at least one case; with none it could never return")
-    for case in cases:
-        if not isinstance(case, Case):
+def _in_order(given: Sequence[Any], biased: bool) -> list[Case[Any]]:
+    cases = []
+    for case in given:
+        if type(case) in _KINDS:
+            cases.append(case)
+        elif case is not None:
             raise TypeError(
-                f"each case must be receiving(rx) or sending(tx, item), got {type(case).__name__}; "
-                "only chains and runs can be selected on, but merge() takes any channel as a source"
+                "each case must be receiving(rx), sending(tx, item), after(seconds) or None, got "
+                f"{type(case).__name__}; only chains and runs can be selected on, but merge() "
+                "takes any channel as a source"
             )
+    if not given:
+        raise ValueError("select needs at least one case; with none it could never return")
+    if not biased and len(cases) > 1:
+        cases.sort(key=_last_served)
+    return cases
 
 
 def _poll(cases: Sequence[Case[Any]], pending: _Pending) -> tuple[Case[Any], Any] | None:
-    for case in sorted(cases, key=_last_served):
+    for case in cases:
         try:
             value, label = case._try()
         except trio.EndOfChannel:
@@ -81,31 +89,49 @@ def _poll(cases: Sequence[Case[Any]], pending: _Pending) -> tuple[Case[Any], Any
             return case, value
         pending.append((case, label))
     if not pending:
-        raise trio.EndOfChannel("every chain in the select has ended")
+        raise trio.EndOfChannel("every case of the select is None, or its chain has ended")
     return None
 
 
-async def _wait(pending: _Pending) -> tuple[Case[Any], Any] | None:
+async def _wait_for_winner(
+    given: Sequence[Any], biased: bool, pending: _Pending
+) -> tuple[Case[Any], Any]:
+    timers = [case for case, _ in pending if isinstance(case, After)]
+    timer = min(timers, key=lambda case: case.seconds, default=None)
+    deadline = math.inf if timer is None else trio.current_time() + timer.seconds
+    while (winner := await _wait(pending, deadline)) is None:
+        await checkpoint_if_cancelled()
+        pending.clear()
+        if (winner := _poll(_in_order(given, biased), pending)) is not None:
+            break
+        if timer is not None and trio.current_time() >= deadline:
+            return timer, None
+    return winner
+
+
+async def _wait(pending: _Pending, until: float) -> tuple[Case[Any], Any] | None:
     """Return None if the cases need polling again."""
     waiters: list[_CaseWaiter] = []
-    # A case that sends is woken by an item's expiry, which makes room.
-    next_expiry = math.inf
     for case, label in pending:
+        if type(case) is After:
+            continue
         waiter = _CaseWaiter(case._end, None, label)
         waiter.case = case
         waiter.rivals = waiters
         waiters.append(waiter)
         case._enqueue(waiter)
         chain = case._end._chain
-        if chain.options.max_age is not None and label is not None:
-            next_expiry = min(
-                next_expiry, chain.next_expiry, trio.current_time() + chain.options.max_age
-            )
+        until = min(until, chain.due)
+        if chain.options.max_age is not None and label is not None:  # an expiry makes room
+            until = min(until, chain.next_expiry, trio.current_time() + chain.options.max_age)
+    if not waiters:
+        await trio.sleep_until(until)
+        return None
     try:
-        if next_expiry == math.inf:
+        if until == math.inf:
             case, outcome = await trio.lowlevel.wait_task_rescheduled(waiter.abort)
         else:
-            with trio.move_on_at(next_expiry) as expiry:
+            with trio.move_on_at(until) as expiry:
                 case, outcome = await trio.lowlevel.wait_task_rescheduled(waiter.abort)
             if expiry.cancelled_caught:
                 return None
@@ -132,62 +158,99 @@ def _conclude(case: Case[Any], value: Any) -> Any:
 
 
 @overload
-async def select(a: Case[A], /) -> A: ...
+async def select(a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
 @overload
-async def select(a: Case[A], b: Case[B], /) -> A | B: ...
-@overload
-async def select(a: Case[A], b: Case[B], c: Case[C], /) -> A | B | C: ...
-@overload
-async def select(a: Case[A], b: Case[B], c: Case[C], d: Case[D], /) -> A | B | C | D: ...
+async def select(a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...) -> A | B: ...
 @overload
 async def select(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], /
+    a: Case[A] | None, b: Case[B] | None, c: Case[C] | None, /, *, biased: bool = ...
+) -> A | B | C: ...
+@overload
+async def select(
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    /,
+    *,
+    biased: bool = ...,
+) -> A | B | C | D: ...
+@overload
+async def select(
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E: ...
 @overload
 async def select(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], f: Case[F], /
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F: ...
 @overload
 async def select(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], f: Case[F], g: Case[G], /
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    g: Case[G] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F | G: ...
 @overload
 async def select(
-    a: Case[A],
-    b: Case[B],
-    c: Case[C],
-    d: Case[D],
-    e: Case[E],
-    f: Case[F],
-    g: Case[G],
-    h: Case[H],
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    g: Case[G] | None,
+    h: Case[H] | None,
     /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F | G | H: ...
 @overload
-async def select(*cases: Case[A]) -> A: ...
+async def select(*cases: Case[A] | None, biased: bool = ...) -> A: ...
 @enable_ki_protection
-async def select(*cases: Case[Any]) -> Any:
+async def select(*cases: Case[Any] | None, biased: bool = False) -> Any:
     """Wait until one of the cases can happen, make only that one happen, and return its result.
 
-    Of the cases that are ready, the one whose end was chosen least recently wins. If the
-    call is cancelled, none has happened.
+    If the call is cancelled, none has happened.
+
+    Args:
+        *cases: Any that is None is skipped.
+        biased: Of the cases that are ready, the first wins. By default, it is the one whose end
+            was chosen least recently.
 
     Raises:
-        trio.EndOfChannel: Every case receives from an ended chain, and has no ``on_end``.
+        trio.EndOfChannel: Every case is None, or has an ended chain and no ``on_end``.
         SenderFailed: A case receives from a chain that failed.
         trio.BrokenResourceError: A case sends on a chain with no receiver.
     """
-    _check_cases(cases)
+    ordered = _in_order(cases, biased)
     turn = current_turn()
     await checkpoint_if_cancelled()
     try:
         pending: _Pending = []
-        while (winner := _poll(cases, pending)) is None:
-            winner = await _wait(pending)
+        if (winner := _poll(ordered, pending)) is None:
+            winner = await _wait_for_winner(cases, biased, pending)
             turn.restart()
-            if winner is not None:
-                break
-            pending.clear()
     except Exception as error:
         await yield_before_raising(error)
         raise
@@ -200,44 +263,79 @@ async def select(*cases: Case[Any]) -> Any:
 
 
 @overload
-def select_nowait(a: Case[A], /) -> A: ...
+def select_nowait(a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
 @overload
-def select_nowait(a: Case[A], b: Case[B], /) -> A | B: ...
-@overload
-def select_nowait(a: Case[A], b: Case[B], c: Case[C], /) -> A | B | C: ...
-@overload
-def select_nowait(a: Case[A], b: Case[B], c: Case[C], d: Case[D], /) -> A | B | C | D: ...
+def select_nowait(a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...) -> A | B: ...
 @overload
 def select_nowait(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], /
+    a: Case[A] | None, b: Case[B] | None, c: Case[C] | None, /, *, biased: bool = ...
+) -> A | B | C: ...
+@overload
+def select_nowait(
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    /,
+    *,
+    biased: bool = ...,
+) -> A | B | C | D: ...
+@overload
+def select_nowait(
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E: ...
 @overload
 def select_nowait(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], f: Case[F], /
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F: ...
 @overload
 def select_nowait(
-    a: Case[A], b: Case[B], c: Case[C], d: Case[D], e: Case[E], f: Case[F], g: Case[G], /
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    g: Case[G] | None,
+    /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F | G: ...
 @overload
 def select_nowait(
-    a: Case[A],
-    b: Case[B],
-    c: Case[C],
-    d: Case[D],
-    e: Case[E],
-    f: Case[F],
-    g: Case[G],
-    h: Case[H],
+    a: Case[A] | None,
+    b: Case[B] | None,
+    c: Case[C] | None,
+    d: Case[D] | None,
+    e: Case[E] | None,
+    f: Case[F] | None,
+    g: Case[G] | None,
+    h: Case[H] | None,
     /,
+    *,
+    biased: bool = ...,
 ) -> A | B | C | D | E | F | G | H: ...
 @overload
-def select_nowait(*cases: Case[A]) -> A: ...
+def select_nowait(*cases: Case[A] | None, biased: bool = ...) -> A: ...
 @enable_ki_protection
-def select_nowait(*cases: Case[Any]) -> Any:
+def select_nowait(*cases: Case[Any] | None, biased: bool = False) -> Any:
     """Like `select`, but raise `trio.WouldBlock` if no case is ready."""
-    _check_cases(cases)
-    winner = _poll(cases, [])
+    winner = _poll(_in_order(cases, biased), [])
     if winner is None:
         raise trio.WouldBlock("no case is ready")
     return _conclude(*winner)

@@ -5,6 +5,7 @@ listens at its empty chain. So an idle chain costs nothing, and a ready one wait
 most one turn of each of the others.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,7 @@ from .._base.turns import NO_TURN, Turn, current_turn, require_trio
 from .._chain.end import Closeable
 from .._chain.errors import yield_before_raising
 from .._chain.receive import Receiver
+from .alarms import Alarms
 from .cases import check_receiver
 
 K = TypeVar("K", bound=Hashable)
@@ -95,6 +97,7 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         self._current: _Member | None = None
         self._left = 0  # of the current member's budget
         self._waiting: OrderedDict[Task, None] = OrderedDict()
+        self._alarms = Alarms()
         self._closed = False
         self._turn: Turn = NO_TURN
         for key, rx in chains.items():
@@ -219,6 +222,8 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
                 self._left -= 1
                 return member, item
             member.chain.listen(member)
+            if member.chain.due < math.inf:
+                self._alarms.set(member)
             self._current, self._left = None, 0
 
     def _claim(self, error: Exception, culprit: _Member | None) -> bool:
@@ -237,6 +242,8 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
     def _next_turn(self) -> _Member | None:
         if self._current is not None:
             self._ready[self._current] = None
+        if self._alarms.next < math.inf:
+            self._alarms.ring()
         if self._ready:
             self._begin_turn(self._ready.popitem(False)[0], taken=0)
         elif self._closed:
@@ -252,6 +259,8 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
     def _unplace(self, member: _Member) -> None:
         self._ready.pop(member, None)
         member.chain.stop_listening(member)
+        if member.chain.due < math.inf:
+            self._alarms.cancel(member)
 
     async def _wait(self) -> tuple[_Member | None, Any]:
         """Return a hand-off, or no member if it is time to poll again."""
@@ -263,7 +272,12 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
 
         self._waiting[task] = None
         member: _Member | None
-        member, item = await trio.lowlevel.wait_task_rescheduled(abort)
+        if self._alarms.next == math.inf:
+            member, item = await trio.lowlevel.wait_task_rescheduled(abort)
+        else:
+            member, item = None, NOTHING
+            with trio.move_on_at(self._alarms.next):
+                member, item = await trio.lowlevel.wait_task_rescheduled(abort)
         self._turn.restart()
         if member is None:
             await checkpoint_if_cancelled()

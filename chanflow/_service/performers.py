@@ -5,68 +5,25 @@ the handler's error reaches nobody else.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 import trio
 
-from .._base.bell import Bell
 from .._base.calling import call_and_await
 from .._base.nothing import NOTHING
-from .._chain.options import DropReason
+from .._chain.keyed import KeyedChain
 from .._chain.state import Chain
 from .._control.scaling import Load
 from .._workers.blame import Record
 from .._workers.calls import Caller
 from .._workers.options import CallOptions
 from .._workers.pool import RETIRE, Pool, Seat
-from .outcomes import OverloadReason
+from .margins import Margins
+from .tickets import Ticket
 
-_CALLS_KEPT = 256
 _RUN_OF_TIMEOUTS = 3
-
-
-class Ticket(Bell):
-    """One call on its way to a seat. It is settled by a ``seat`` or by a ``refusal``."""
-
-    __slots__ = ("deadline", "refusal", "request", "seat")
-
-    def __init__(self, request: Any) -> None:
-        self._task = None
-        self.request = request
-        self.deadline = math.inf
-        self.seat: Seat | None = None
-        self.refusal: OverloadReason | None = None
-
-
-def turn_away(ticket: Ticket, reason: DropReason) -> None:
-    if reason == "overflow":
-        ticket.refusal = "evicted"
-    elif reason == "expired":
-        ticket.refusal = "expired"
-    ticket.ring()
-
-
-class SlowCall:
-    """About the 99th percentile of recent call times."""
-
-    def __init__(self) -> None:
-        self._times: deque[float] = deque(maxlen=_CALLS_KEPT)
-        self._unseen = 0
-        self._seconds = 0.0
-
-    def add(self, seconds: float) -> None:
-        self._times.append(seconds)
-        self._unseen += 1
-
-    @property
-    def seconds(self) -> float:
-        if self._unseen * 16 > len(self._times):  # sorting for every call would be slow
-            self._unseen = 0
-            self._seconds = sorted(self._times)[-1 - len(self._times) // 100]
-        return self._seconds
 
 
 class Performers(Pool):
@@ -76,10 +33,14 @@ class Performers(Pool):
         self, name: str, chain: Chain[Ticket], options: CallOptions, is_auto: bool
     ) -> None:
         super().__init__(name, self._next_ticket, options, is_auto=is_auto)
+        self.running: set[Ticket] = set()
         self._too_late = self._timeouts_in_a_row = 0
-        self.slow_call = SlowCall()
+        self._margins = Margins()
         self._chain = chain
+        self._keyed = chain if isinstance(chain, KeyedChain) else None
+        self.is_keyed = self._keyed is not None
         self._clock = trio.lowlevel.current_clock().current_time
+        self._full_since = -math.inf  # when the last idle seat was taken
 
     def _next_ticket(self) -> Any:
         chain = self._chain
@@ -88,7 +49,9 @@ class Performers(Pool):
             if ticket is NOTHING:
                 chain.listen(self)
                 break
-            if ticket.deadline == math.inf or self._clock() <= self.latest_start(ticket):
+            if ticket.has_left:
+                continue
+            if ticket.deadline == math.inf or not self.is_too_late(ticket, others=chain.held):
                 return ticket
             self._too_late += 1
             ticket.refusal = "deadline"
@@ -102,9 +65,32 @@ class Performers(Pool):
         load = Load.of(self._chain)
         return attrs.evolve(load, refused=load.refused + self._too_late)
 
-    async def call_throttled(self, handler: Callable[[Any], Any], seat: Seat, request: Any) -> Any:
+    def _latest_starts(self, ticket: Ticket) -> tuple[float, float]:
+        """Under overload, and otherwise."""
+        typical, ample = self._margins.of(ticket.label.lane if self._keyed else None)
+        return ticket.deadline - ample, ticket.deadline - typical
+
+    def last_start(self, ticket: Ticket) -> float:
+        return self._latest_starts(ticket)[1]
+
+    def next_look(self, ticket: Ticket) -> float:
+        """When `is_too_late` may next have another answer."""
+        early, last = self._latest_starts(ticket)
+        return early if self._clock() < early else last
+
+    def is_too_late(self, ticket: Ticket, *, others: int) -> bool:
+        """It is overload if others wait, and no seat has been idle for a deadline's length."""
+        now, (early, last) = self._clock(), self._latest_starts(ticket)
+        if now < early or now >= last:
+            return now >= last
+        is_full = not self._idle and now - self._full_since > ticket.patience
+        return is_full and bool(others or self._chain.senders_waiting)
+
+    async def call_throttled(
+        self, handler: Callable[[Any], Any], seat: Seat, deadline: float, request: Any
+    ) -> Any:
         assert self.throttle is not None
-        seat.deadline = trio.current_effective_deadline()
+        seat.deadline = min(deadline, trio.current_effective_deadline())
         if self.throttle.is_engaged:
             return await Caller(handler, None, self, seat).attempts(request)
         try:
@@ -112,27 +98,41 @@ class Performers(Pool):
         except Exception as error:
             return await Caller(handler, None, self, seat).attempts(request, error)
 
-    def latest_start(self, ticket: Ticket) -> float:
-        return ticket.deadline - self.slow_call.seconds
-
     def _hire(self, seat: Seat) -> None:
         self._resume(seat, NOTHING)
 
     def _resume(self, seat: Seat, job: Any) -> None:
         if job is NOTHING:
             job = self._next_job(seat)
+        elif not self._idle:
+            self._full_since = self._clock()
         if job is RETIRE:
             self._vacate(seat)
         elif job is not NOTHING:
-            seat.busy_since = self.now()
-            job.seat = seat
-            job.ring()
+            self._seat(job, seat)
 
-    def release(self, seat: Seat, *, ran: bool, was_cancelled: bool = False) -> None:
+    def _seat(self, ticket: Ticket, seat: Seat) -> None:
+        seat.busy_since = self.now()
+        if self.latency is not None:
+            seat.arrived = seat.busy_since if ticket.arrived is None else ticket.arrived
+        ticket.seat = seat
+        ticket.ring()
+
+    def _arrival_of(self, seat: Seat) -> float | None:
+        return seat.arrived
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """Its caller has gone, after it was given a seat."""
+        assert ticket.seat is not None
+        self.release(ticket.seat, ())
+
+    def release(self, seat: Seat, ran: Sequence[Ticket], *, was_cancelled: bool = False) -> None:
         began = seat.busy_since
         assert began is not None
-        if ran:  # a cancelled call counts too: it would have taken at least this long
-            self.slow_call.add(self.now() - began)
+        if ran:
+            self._margins.add(self.now() - began, was_cancelled)
+            for ticket in ran if self._keyed else ():
+                self._margins.credit(ticket.label.lane)
         if self.throttle is not None and (was_cancelled or not ran):
             if ran and self.throttle.is_running(seat) and seat.deadline <= self._clock():
                 self._on_timeout(seat)
@@ -140,8 +140,13 @@ class Performers(Pool):
             self.throttle.give_up(seat, Record())
         elif ran:
             self._timeouts_in_a_row = 0
-        self._stop_clock(seat, ran)
+        self._stop_clock(seat, len(ran))
         self._resume(seat, NOTHING)
+
+    def free_place(self, ticket: Ticket) -> None:
+        """Let the next request with its key go ahead."""
+        if self._keyed is not None:
+            self._keyed.leave(ticket.label)
 
     def _on_timeout(self, seat: Seat) -> None:
         """Behind a queue, about one call in a hundred is started too late. That is our doing."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -14,37 +14,21 @@ from .._base.calling import call_and_await
 from .._base.turns import current_turn, require_trio
 from .._chain.blocked import react, wait_for_room
 from .._chain.errors import ChainAborted, ChainFull
-from .._chain.keyed import KeyedChain
 from .._chain.labelled import LabelledChain
 from .._chain.labels import Label
 from .._chain.overflow import Overflow
 from .._chain.send import SendChain
 from .._control.decisions import Decision
 from .._control.steering import Steering
-from .._workers.options import CallOptions
+from .batching import Batchers
+from .block import Block
+from .flights import Flights
 from .outcomes import Overloaded, ServiceStatistics
-from .performers import Performers, Ticket
+from .performers import Performers
+from .tickets import Ticket
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
-
-
-class _Block:
-    """The ``async with`` block that opened a service."""
-
-    def __init__(self, nursery: trio.Nursery) -> None:
-        self.nursery = nursery
-        self._host = nursery.parent_task
-        self._outer_nurseries = set(self._host.child_nurseries)
-
-    def holds(self, task: trio.lowlevel.Task) -> bool:
-        nursery = None
-        while task is not self._host:
-            nursery = task.parent_nursery
-            if nursery is None:
-                return False
-            task = nursery.parent_task
-        return nursery not in self._outer_nurseries
 
 
 class Service(Generic[Request, Reply]):
@@ -52,29 +36,28 @@ class Service(Generic[Request, Reply]):
 
     def __init__(
         self,
-        name: str,
-        handler: Callable[[Request], Awaitable[Reply]],
+        handler: Callable[..., Any],
         fallback: Callable[[Request], Any] | None,
+        coalesce: Callable[[Request], Hashable] | None,
         chain: LabelledChain[Ticket],
-        nursery: trio.Nursery,
-        calling: CallOptions,
-        is_auto: bool,
+        pool: Performers,
+        block: Block,
     ) -> None:
-        self._name = name
+        self._name = pool.name
         self._handler = handler
         self._fallback = fallback
-        self._block = _Block(nursery)
-        self._steering = Steering(nursery.start_soon)
+        self._block = block
+        self._steering = Steering(block.nursery.start_soon)
         self._chain = chain
-        self._keyed = chain if isinstance(chain, KeyedChain) else None
         self._tx: SendChain[Ticket] = SendChain(self._chain)
-        self._pool = Performers(name, self._chain, calling, is_auto)
+        self._pool = pool
+        self._is_batched = isinstance(pool, Batchers)
+        self._flights = None if coalesce is None else Flights(coalesce, self._serve, block)
         self._turn = current_turn()
         self._accepting = True
         self._shutting_down = False
         self._calls = self._unfinished = self._fallbacks = 0
         self._outcomes: defaultdict[str, int] = defaultdict(int)
-        self._running = 0
         self._scopes: set[trio.CancelScope] = set()  # of the handlers and fallbacks in progress
         self._changed = Bell()
 
@@ -107,29 +90,13 @@ class Service(Generic[Request, Reply]):
                 raise self._refusal(accepted=False)
             ticket = Ticket(request)
             self._calls += 1
-            outcome, label = "failed", None
+            outcome = "failed"
             try:
-                label = self._chain.label(request)  # type: ignore[arg-type]
-                label.item = ticket
-                policy = self._chain.offer(ticket, label)
-                if ticket.seat is None:
-                    await self._wait_for_seat(ticket, label, policy)
-                if ticket.seat is not None:
-                    self._running += 1
-                    handler, was_cancelled = self._handler, False
-                    if self._pool.throttle is not None:
-                        handler = partial(self._pool.call_throttled, handler, ticket.seat)
-                    try:
-                        reply: Reply = await self._run(handler, request)
-                    except BaseException as error:
-                        was_cancelled = not isinstance(error, Exception)
-                        raise
-                    finally:
-                        self._running -= 1
-                        self._pool.release(ticket.seat, ran=True, was_cancelled=was_cancelled)
+                serve = self._serve if self._flights is None else self._flights.join
+                reply: Reply = await serve(ticket)
+                if ticket.refusal is None:
                     outcome = "completed"
                     return reply
-                assert ticket.refusal is not None
                 outcome = ticket.refusal
             except BaseException as error:
                 if not isinstance(error, Exception) or self._shutting_down:
@@ -137,8 +104,6 @@ class Service(Generic[Request, Reply]):
                 raise
             finally:
                 self._outcomes[outcome] += 1
-                if self._keyed is not None and label is not None:
-                    self._keyed.leave(label)
             if self._fallback is None:
                 raise Overloaded(ticket.refusal, request, self._name)
             self._fallbacks += 1
@@ -151,17 +116,57 @@ class Service(Generic[Request, Reply]):
             if self._turn.spend():
                 await self._turn.pause()
 
-    async def _wait_for_seat(self, ticket: Ticket, label: Label, policy: Overflow | None) -> None:
+    async def _serve(self, ticket: Ticket) -> Any:
+        """Return the reply, or else give the ticket a refusal."""
+        chain, pool = self._chain, self._pool
+        ticket.label = label = chain.label(ticket.request)
+        label.item = ticket
+        if self._is_batched:  # a batch that is forming has to know
+            self._note_arrival(ticket)
+        try:
+            policy = chain.offer(ticket, label)
+            if ticket.seat is None:
+                await self._wait_for_seat(ticket, policy)
+            if (seat := ticket.seat) is None:
+                return None
+            if self._is_batched:
+                try:
+                    return await ticket.outcome()
+                except BaseException:
+                    pool.withdraw(ticket)
+                    raise
+            pool.running.add(ticket)
+            handler, was_cancelled = self._handler, False
+            if pool.throttle is not None:
+                handler = partial(pool.call_throttled, handler, seat, ticket.deadline)
+            try:
+                return await self._run(handler, ticket.request)
+            except BaseException as error:
+                was_cancelled = not isinstance(error, Exception)
+                raise
+            finally:
+                pool.running.remove(ticket)
+                pool.release(seat, (ticket,), was_cancelled=was_cancelled)
+        finally:
+            if pool.is_keyed:
+                pool.free_place(ticket)
+
+    def _note_arrival(self, ticket: Ticket) -> None:
+        if self._flights is None:  # a flight has the latest of its callers' deadlines
+            ticket.deadline = trio.current_effective_deadline()
+        if ticket.deadline < math.inf:
+            ticket.patience = ticket.deadline - trio.current_time()
+        if self._is_batched or self._pool.latency is not None:
+            ticket.arrived = self._pool.now()
+
+    async def _wait_for_seat(self, ticket: Ticket, policy: Overflow | None) -> None:
         """Return with the ticket settled, or raise with nothing of it left in the service."""
-        chain = self._chain
-        ticket.deadline = trio.current_effective_deadline()
+        chain, label = self._chain, ticket.label
+        if not self._is_batched:
+            self._note_arrival(ticket)
         try:
             if policy is not None and policy.after:
-                with trio.move_on_at(self._pool.latest_start(ticket)) as patience:
-                    policy = await wait_for_room(self._tx, ticket, label, policy)
-                if patience.cancelled_caught:
-                    ticket.refusal = "deadline"
-                    return
+                policy = await self._wait_for_room(ticket, policy)
             if policy is not None:
                 self._overflow(ticket, label, policy)
             timeless = ticket.deadline == math.inf and chain.options.max_age is None
@@ -174,17 +179,30 @@ class Service(Generic[Request, Reply]):
             if chain.holds(label):
                 chain.drop([chain.pop(label)], "closed")
             if ticket.seat is not None:
-                self._pool.release(ticket.seat, ran=False)
+                self._pool.withdraw(ticket)
             raise
+
+    async def _wait_for_room(self, ticket: Ticket, policy: Overflow) -> Overflow | None:
+        pool, chain = self._pool, self._chain
+        while True:
+            with trio.move_on_at(pool.last_start(ticket)):
+                return await wait_for_room(self._tx, ticket, ticket.label, policy)
+            if pool.is_too_late(ticket, others=0):  # or else its flight has a later deadline now
+                ticket.refusal = "deadline"
+                return None
+            if (obstacle := chain.offer(ticket, ticket.label)) is None:
+                return None
+            policy = obstacle
 
     async def _wait_in_time(self, ticket: Ticket, label: Label) -> None:
         # The caller keeps its own timer, so it is answered even if every worker is stuck.
-        chain = self._chain
+        chain, pool = self._chain, self._pool
         expires = math.inf if chain.options.max_age is None else label.expires
-        with trio.move_on_at(min(expires, self._pool.latest_start(ticket))):
+        ticket.alarm = min(expires, pool.next_look(ticket))
+        with trio.move_on_at(ticket.alarm):
             await ticket.wait()
         chain.expire()
-        if chain.holds(label) and trio.current_time() >= self._pool.latest_start(ticket):
+        if chain.holds(label) and pool.is_too_late(ticket, others=chain.held - 1):
             chain.drop([chain.pop(label)], "closed")
             ticket.refusal = "deadline"
 
@@ -217,20 +235,23 @@ class Service(Generic[Request, Reply]):
         raise self._refusal()
 
     def _refusal(self, accepted: bool = True) -> Exception:
-        if self._chain.aborted:
-            return self._chain.refusal()
-        if accepted:
-            return trio.BrokenResourceError(f"service {self._name!r} was shut down in mid-call")
+        if accepted or self._chain.aborted:
+            return self._block.shut_down_error()
         return trio.ClosedResourceError(f"service {self._name!r} is closed")
+
+    def measure_latency(self) -> None:
+        """From now on, keep the histograms in `PoolStatistics`. ``observe`` calls it."""
+        self._pool.measure_latency()
 
     def statistics(self) -> ServiceStatistics:
         """Count the calls by outcome, and describe the queue and the pool."""
         outcomes = self._outcomes
+        running = sum(ticket.callers for ticket in self._pool.running)
         return ServiceStatistics(
             name=self._name,
             calls=self._calls,
-            waiting=self._calls - self._running - sum(outcomes.values()),
-            running=self._running,
+            waiting=self._calls - running - sum(outcomes.values()),
+            running=running,
             completed=outcomes["completed"],
             failed=outcomes["failed"],
             cancelled=outcomes["cancelled"],
@@ -265,4 +286,6 @@ class Service(Generic[Request, Reply]):
 
     def _stop_accepting(self) -> None:
         self._accepting = False
+        if isinstance(self._pool, Batchers):
+            self._pool.hurry()
         self._changed.ring()

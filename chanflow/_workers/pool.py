@@ -22,6 +22,7 @@ from .._base.turns import TURN_SECONDS, current_turn
 from .blame import Record
 from .bottom import Kind
 from .cores import Cores
+from .latency import Histogram, Latency
 from .offload.chunks import Chunk
 from .options import CallOptions
 from .throttle import Throttle
@@ -47,6 +48,9 @@ class PoolStatistics:
         busy_time: Like ``call_time``, with the running calls so far.
         resting_time: Time spent waiting for a retry, a rate, a pause or a process to start.
         paused: Whether it is waiting for a back end that refuses every call.
+        wait_times: From each item's coming into the queue to the start of its call. None until
+            ``measure_latency()`` has been called.
+        call_times: Likewise, of the calls, each with all its attempts.
     """
 
     name: str
@@ -59,6 +63,8 @@ class PoolStatistics:
     busy_time: float
     resting_time: float
     paused: bool = False
+    wait_times: Histogram | None = None
+    call_times: Histogram | None = None
 
 
 @attrs.define
@@ -73,14 +79,24 @@ class Failures:
 
 
 class Seat:
-    __slots__ = ("busy_since", "deadline", "position", "resting_since", "task")
+    __slots__ = (
+        "arrived",
+        "busy_since",
+        "deadline",
+        "failing_time",
+        "position",
+        "resting_since",
+        "task",
+    )
 
     task: Task
-    position: int  # of its job, in a pool that numbers them
 
     def __init__(self) -> None:
         self.busy_since: float | None = None  # moved forward by each rest
         self.resting_since: float | None = None
+        self.failing_time = 0.0  # in its job's earlier attempts, while latency is measured
+        self.arrived: float | None = None  # its request, likewise, in a service
+        self.position = 0  # of its job, in a pool that numbers them
         self.deadline = math.inf  # of its caller, in a service with a throttle
 
 
@@ -90,6 +106,8 @@ class Pool(ABC):
     # False where each item has a caller, who wants a seat only when its call can start, and
     # its error at once.
     may_delay_items = True
+    takes_lists = False  # the items of a job go to one call
+    latency: Latency | None = None
 
     def __init__(
         self, name: str, take: Callable[[], Any], options: CallOptions, *, is_auto: bool
@@ -190,6 +208,8 @@ class Pool(ABC):
         failures.refusals += kind == "refusal"
         failures.timeouts += kind == "timeout"
         failures.seconds += now - seat.busy_since
+        if self.latency is not None:
+            seat.failing_time += now - seat.busy_since
         seat.busy_since = now
 
     def new_record(self, seat: Seat) -> Record:
@@ -205,8 +225,19 @@ class Pool(ABC):
         busy = (seat for seat in self._seats if seat.busy_since is not None)
         return (seat for seat in busy if seat.resting_since is None)
 
-    def finish(self, seat: Seat, items: int) -> bool:
-        """Account for a job of that many items. Say whether the seat may go straight on."""
+    def measure_latency(self) -> None:
+        if self.latency is None:
+            self.latency = Latency(self._arrival_of, takes_lists=self.takes_lists)
+
+    @abstractmethod
+    def _arrival_of(self, seat: Seat) -> float | None:
+        """When the item that the seat has just finished came."""
+
+    def finish(self, seat: Seat, items: int, last: float = 0.0) -> bool:
+        """Account for a job of that many items. Say whether the seat may go straight on.
+
+        ``last`` is for `Latency.on_finished`.
+        """
         turn = self._turn
         clock = turn.now
         now = clock()
@@ -217,6 +248,9 @@ class Pool(ABC):
             self._completed += items
             self.is_quick = spent < items * TURN_SECONDS
             self._call_time_squared += spent * spent / items
+            if self.latency is not None:
+                self.latency.on_finished(seat, now, spent + seat.failing_time, items, last)
+                seat.failing_time = 0.0
         self._jobs_to_pause = left = self._jobs_to_pause - 1
         if left and now <= turn.deadline:
             return self._live <= self.size
@@ -300,6 +334,7 @@ class Pool(ABC):
             else:
                 busy_time += seat.resting_since - seat.busy_since
                 resting_time += now - seat.resting_since
+        waits, calls = (None, None) if self.latency is None else self.latency.histograms()
         return PoolStatistics(
             name=self.name,
             workers=self.size,
@@ -311,4 +346,6 @@ class Pool(ABC):
             busy_time=busy_time,
             resting_time=resting_time,
             paused=self.is_paused,
+            wait_times=waits,
+            call_times=calls,
         )

@@ -13,6 +13,8 @@ from .._base.cancelling import is_cancellation
 from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
 from .._base.supervisor import Supervisor
+from .._chain.arrivals import Arrivals
+from .._chain.state import Chain
 from .calls import Caller
 from .offload.base import Offload, WorkerFailed
 from .options import CallOptions
@@ -31,6 +33,7 @@ class TaskPool(Pool):
         self,
         name: str,
         take: Callable[[], Any],
+        queue: Chain[Any],
         fn: Callable[..., Any],
         options: CallOptions,
         supervisor: Supervisor,
@@ -39,6 +42,7 @@ class TaskPool(Pool):
     ) -> None:
         super().__init__(name, take, options, is_auto=is_auto)
         self._fn = fn
+        self._queue = queue
         self._nursery: trio.Nursery | None = None
         self._cancelled = False
         self._busy_before = self._mean_busy = 0.0
@@ -55,6 +59,20 @@ class TaskPool(Pool):
     @abstractmethod
     def on_crash(self, error: BaseException) -> None:
         """A worker has ended with ``error``. Only one that is no `Exception` is raised further."""
+
+    def measure_latency(self) -> None:
+        super().measure_latency()
+        if (queue := self._queue).arrivals is None:
+            queue.time_arrivals(Arrivals(self.now, self._has_quick_calls, lambda: queue.held))
+
+    def _has_quick_calls(self) -> bool:
+        return self.is_quick and self._completed > 0
+
+    def _arrival_of(self, seat: Seat) -> float | None:
+        """A seat's position is its item's number among those that the queue has delivered."""
+        assert self._queue.arrivals is not None
+        self._queue.note_arrival()
+        return self._queue.arrivals.time_of(seat.position)
 
     def start(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery

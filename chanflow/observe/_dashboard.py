@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from typing import TYPE_CHECKING, TextIO, cast
 
 import trio
 
@@ -40,7 +41,7 @@ async def dashboard(
     from rich.console import Console
     from rich.live import Live
 
-    from ._views import View
+    from ._views import Prints, View
 
     check_optional(check_period, interval=interval)
     view = View(Subjects(subjects, named), trio.current_time)
@@ -53,9 +54,13 @@ async def dashboard(
         async with ticking(print_line, interval or _PLAIN_INTERVAL, "dashboard"):
             yield
         return
-    # Prints go above the table, unless they are meant for a file or a pipe.
-    live = Live(console=output, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
-    with live:
+    live = Live(console=output, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+    with live, ExitStack() as redirects:
+        # Prints go above the table, unless they are meant for a file or a pipe.
+        for redirect, file in ((redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr)):
+            if redirect is redirect_stderr or file.isatty():
+                redirects.callback((prints := Prints(output, file)).flush)
+                redirects.enter_context(redirect(cast(TextIO, prints)))
         try:
             async with ticking(
                 lambda: live.update(view.table(), refresh=True),

@@ -1,16 +1,18 @@
-"""Metrics for Prometheus."""
+"""The collector for Prometheus."""
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 import trio
 
 from ._extras import require
-from ._rows import Row, Subjects, Watchable
+from ._families import families
+from ._rows import Row, Subjects, Watchable, made_unique
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -22,7 +24,8 @@ class PrometheusCollector:
     """A collector to register with prometheus_client. Needs the "prometheus" extra.
 
     Make it in trio. A scrape from another thread has trio's thread read the statistics, so
-    they are consistent. If trio doesn't answer within 2 s, the last figures are served.
+    they are consistent. If trio doesn't answer within 2 s, the last figures are served. A
+    registry may have any number of them.
 
     Args:
         *subjects: Runs, chain ends, broadcasts, pools and services.
@@ -32,57 +35,68 @@ class PrometheusCollector:
     def __init__(self, *subjects: Watchable, **named: Watchable) -> None:
         require("prometheus_client", "prometheus")
         self._subjects = Subjects(subjects, named)
+        self._subjects.measure_latency()
         self._token = trio.lowlevel.current_trio_token()
         self._trio_thread = threading.get_ident()
         self._rows = self._subjects.snapshot().rows
-        self._most_seconds: dict[tuple[str, ...], float] = {}
 
     def _fresh_rows(self) -> list[Row]:
-        done = threading.Event()
+        errors: SimpleQueue[Exception | None] = SimpleQueue()
 
         def read() -> None:
-            self._rows = self._subjects.snapshot().rows
-            done.set()
+            try:
+                self._rows = _never_falling(self._subjects.snapshot().rows, self._rows)
+            except Exception as error:  # raised here, it would end the program
+                errors.put(error)
+            else:
+                errors.put(None)
 
-        if threading.get_ident() == self._trio_thread:
-            read()
-        else:
-            with suppress(trio.RunFinishedError):
+        with suppress(trio.RunFinishedError, Empty):
+            if threading.get_ident() == self._trio_thread:
+                read()
+            else:
                 self._token.run_sync_soon(read)
-                done.wait(_PATIENCE_SECONDS)
+            if (error := errors.get(timeout=_PATIENCE_SECONDS)) is not None:
+                raise RuntimeError("a subject's statistics could not be read") from error
         return self._rows
 
-    def collect(self) -> Iterator[Metric]:
+    def describe(self) -> list[Metric]:
+        """Called by prometheus_client as it is registered."""
+        return [] if _sharing_a_registry()[0] else families([])
+
+    def collect(self) -> list[Metric]:
         """Called by prometheus_client at each scrape."""
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+        owner, collectors = _sharing_a_registry()
+        if self not in collectors:
+            collectors = [self]
+        elif self is not (owner or collectors[0]):
+            return []
+        rows = [(each, row) for each in collectors for row in each._fresh_rows()]
+        subjects = list(dict.fromkeys((each, row.subject) for each, row in rows))
+        names = dict(zip(subjects, made_unique([name for _, name in subjects]), strict=True))
+        return families([(names[each, row.subject], row) for each, row in rows])
 
-        def counter(name: str, text: str, *extra: str) -> CounterMetricFamily:
-            return CounterMetricFamily(
-                f"chanflow_{name}", text, labels=["subject", "stage", *extra]
-            )
 
-        def gauge(name: str, text: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"chanflow_{name}", text, labels=["subject", "stage"])
+def _sharing_a_registry() -> tuple[PrometheusCollector | None, list[PrometheusCollector]]:
+    """Our collectors in the registry that is calling, and the one that has the metrics' names.
 
-        items = counter("items", "Items passed on, delivered or completed.")
-        lost = counter("lost_items", "Items lost, by reason.", "reason")
-        seconds = counter("stage_seconds", "A stage's time busy, starved and blocked.", "state")
-        fill = gauge("fill_ratio", "How full the output, chain or queue is, from 0 to 1.")
-        workers = gauge("workers", "The number of workers.")
-        bottleneck = gauge("bottleneck", "1 for the stage that has held its run up most.")
-        for row in self._fresh_rows():
-            labels = [row.subject, row.name]
-            items.add_metric(labels, row.items)
-            for reason, count in row.lost.items():
-                lost.add_metric([*labels, reason], count)
-            for state, spent in row.seconds.items():
-                # Sampled times can be revised down a little, and a counter must never fall.
-                key = (*labels, state)
-                self._most_seconds[key] = spent = max(spent, self._most_seconds.get(key, 0))
-                seconds.add_metric(key, spent)
-            if row.fill is not None:
-                fill.add_metric(labels, row.fill)
-            if row.workers is not None:
-                workers.add_metric(labels, row.workers)
-            bottleneck.add_metric(labels, row.bottleneck)
-        yield from (items, lost, seconds, fill, workers, bottleneck)
+    A registry gives a name to one collector, and a scrape may have each metric only once. So one
+    of ours must report for all, and prometheus_client has no public way to find the others.
+    """
+    from prometheus_client.registry import CollectorRegistry
+
+    caller = sys._getframe(2).f_locals.get("self")
+    registry = getattr(caller, "_registry", caller)  # of a restricted one
+    if not isinstance(registry, CollectorRegistry):
+        return None, []
+    names = dict(registry._collector_to_names)
+    ours = [each for each in names if isinstance(each, PrometheusCollector)]
+    return next((each for each in ours if names[each]), None), ours
+
+
+def _never_falling(rows: list[Row], before: list[Row]) -> list[Row]:
+    """Sampled times can be revised down a little, and a counter must never fall."""
+    for row, old in zip(rows, before, strict=True):
+        for state, seconds in old.seconds.items():
+            row.seconds[state] = max(row.seconds[state], seconds)
+    return rows

@@ -29,6 +29,8 @@ class Row:
         bottleneck: Whether it is its run's bottleneck.
         seconds: A stage's time busy, starved and blocked.
         paused: Whether it is waiting for a back end that refuses every call.
+        wait_times: How long its items have waited since it was first watched, if it has a pool.
+        call_times: Likewise, how long their calls took.
     """
 
     subject: str
@@ -40,6 +42,8 @@ class Row:
     bottleneck: bool = False
     seconds: dict[str, float] = attrs.Factory(dict)
     paused: bool = False
+    wait_times: cf.Histogram | None = None
+    call_times: cf.Histogram | None = None
 
 
 @attrs.frozen
@@ -55,8 +59,12 @@ class Subjects:
         if not subjects:
             raise TypeError("pass at least one run, chain end, broadcast, pool or service")
         defaults = [_default_name(subject) for subject in subjects]
-        names = _made_unique([*defaults[: len(unnamed)], *named])
+        names = made_unique([*defaults[: len(unnamed)], *named])
         self._subjects = dict(zip(names, subjects, strict=True))
+
+    def measure_latency(self) -> None:
+        for subject in self._subjects.values():
+            getattr(subject, "measure_latency", lambda: None)()
 
     def __len__(self) -> int:
         return len(self._subjects)
@@ -101,7 +109,7 @@ def _default_name(subject: Watchable) -> str:
     return getattr(statistics, "name", None) or _KINDS[type(statistics)]
 
 
-def _made_unique(names: list[str]) -> list[str]:
+def made_unique(names: list[str]) -> list[str]:
     counts = Counter[str]()
     unique: dict[str, None] = {}
     for name in names:
@@ -116,21 +124,27 @@ def _made_unique(names: list[str]) -> list[str]:
 def _stage_rows(subject: str, run: cf.RunStatistics) -> Iterator[Row]:
     namesakes = [stage for stage in run.stages if stage.name == run.bottleneck]
     slowest = max(namesakes, key=lambda stage: stage.busy, default=None)
-    *names, consumer = _made_unique([*(stage.name for stage in run.stages), "consumer"])
+    *names, consumer = made_unique([*(stage.name for stage in run.stages), "consumer"])
     for name, stage in zip(names, run.stages, strict=True):
         yield Row(
             subject,
             name,
             stage.emitted,
-            {"failed": stage.failed, "dropped": stage.dropped, "abandoned": stage.abandoned},
+            {"failed": stage.failed, **_drops(stage), "abandoned": stage.abandoned},
             stage.fill,
             stage.workers or None,
             stage is slowest,
             {"busy": stage.busy, "starved": stage.starved, "blocked": stage.blocked},
             stage.paused,
+            stage.wait_times,
+            stage.call_times,
         )
     is_slowest = slowest is None and run.bottleneck is not None
     yield Row(subject, consumer, run.stages[-1].emitted, bottleneck=is_slowest)
+
+
+def _drops(statistics: cf.StageStatistics | cf.ChainStatistics) -> dict[str, int]:
+    return {"dropped": statistics.dropped - statistics.expired, "expired": statistics.expired}
 
 
 def _single_row(name: str, statistics: Any) -> Row:
@@ -138,16 +152,26 @@ def _single_row(name: str, statistics: Any) -> Row:
         return {reason: getattr(statistics, reason) for reason in reasons}
 
     if isinstance(statistics, cf.ChainStatistics):
-        return Row(name, name, statistics.delivered, counts("dropped", "rejected"), statistics.fill)
+        lost = _drops(statistics) | counts("rejected")
+        return Row(name, name, statistics.delivered, lost, statistics.fill)
     if isinstance(statistics, cf.BroadcastStatistics):
         return Row(name, name, statistics.offered - statistics.dropped, counts("dropped"))
     if isinstance(statistics, cf.PoolStatistics):
-        return Row(
-            name, name, statistics.completed, workers=statistics.workers, paused=statistics.paused
-        )
-    lost = counts("failed", "cancelled", "rejected", "evicted", "expired", "deadline")
-    fill, workers = statistics.queue.fill, statistics.pool.workers
-    return Row(name, name, statistics.completed, lost, fill, workers, paused=statistics.pool.paused)
+        pool, lost, fill = statistics, {}, None
+    else:
+        pool, fill = statistics.pool, statistics.queue.fill
+        lost = counts("failed", "cancelled", "rejected", "evicted", "expired", "deadline")
+    return Row(
+        name,
+        name,
+        statistics.completed,
+        lost,
+        fill,
+        pool.workers,
+        paused=pool.paused,
+        wait_times=pool.wait_times,
+        call_times=pool.call_times,
+    )
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from rich.console import Group, RenderableType
+from rich.file_proxy import FileProxy
 from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
@@ -22,6 +23,7 @@ _LONGEST = timedelta(days=999).total_seconds()
 
 class View:
     def __init__(self, subjects: Subjects, now: Callable[[], float]) -> None:
+        subjects.measure_latency()
         self._subjects = subjects
         self._several = len(subjects) > 1
         self._now = now
@@ -59,7 +61,7 @@ class View:
     def table(self, overall: bool = False) -> RenderableType:
         snapshot, rows = self._advance(overall)
         numbers = (Column(title, justify="right") for title in ("workers", "items", "items/s"))
-        name = Column("stage", no_wrap=True, max_width=24)
+        name = Column("stage", max_width=24, overflow="fold")
         table = Table(name, "fill", *numbers, "lost", "", box=None, pad_edge=False)
         for row, rate in rows:
             table.add_row(
@@ -73,7 +75,13 @@ class View:
                 Text(_losses(row), style="red"),
                 Text(_state(row), style="bold magenta"),
             )
-        return Group(table, *self._footer(snapshot))
+        return Group(table, *self._latencies(snapshot), *self._footer(snapshot))
+
+    def _latencies(self, snapshot: Snapshot) -> Iterator[Text]:
+        for row in snapshot.rows:
+            if figures := _latency(row):
+                text = f"{label_of(row, self._several)}: {figures}"
+                yield Text(text, no_wrap=True, overflow="ellipsis")
 
     def _footer(self, snapshot: Snapshot) -> Iterator[Text]:
         for subject, progress in snapshot.progress.items():
@@ -95,11 +103,27 @@ class View:
                 f"{_rate(rate)}/s",
                 "" if row.fill is None else f"fill {row.fill:.0%}",
                 f"{row.workers} workers" if (row.workers or 0) > 1 else "",
+                _latency(row),
                 _losses(row),
                 _state(row),
             ]
             parts.append(f"{label_of(row, self._several)} {', '.join(filter(None, figures))}")
         return " | ".join(parts)
+
+
+class Prints(FileProxy):
+    """Shows what is printed above the table. Its base would read a flushed line as markup."""
+
+    _is_mid_line = False
+
+    def write(self, text: str) -> int:
+        length = super().write(text)
+        self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+        return length
+
+    def flush(self) -> None:
+        if self._is_mid_line:
+            self.write("\n")
 
 
 def _bar(share: float, colour: str) -> Text:
@@ -113,6 +137,20 @@ def _state(row: Row) -> str:
 
 def _rate(rate: float) -> str:
     return f"{rate:,.{0 if rate >= 10 else 1}f}"
+
+
+def _latency(row: Row) -> str:
+    return ", ".join(
+        f"{verb} p50 {_duration(times.quantile(0.5))} p99 {_duration(times.quantile(0.99))}"
+        for verb, times in (("wait", row.wait_times), ("call", row.call_times))
+        if times is not None and times.count
+    )
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None or seconds < 0.001:
+        return "<1 ms"
+    return f"{_rate(seconds * 1000)} ms" if seconds < 1 else f"{_rate(seconds)} s"
 
 
 def _losses(row: Row) -> str:

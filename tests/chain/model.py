@@ -27,8 +27,9 @@ class Model:
         self.served_in_turn = 0
         self.senders, self.receivers = [], []
         self.open = {"tx": {0}, "rx": {0}}
-        self.failed = self.aborted = False
+        self.failed = self.aborted = self.disconnected = False
         self.counts = Counter()
+        self.expired = 0
         self.peak = 0
         self.drops, self.spilled = [], []
         self.results = {}  # by call: an item, None, or an exception class
@@ -39,12 +40,21 @@ class Model:
     def peers(self, item):
         return [other for other in self.buffer if other.key == item.key]
 
+    def forerunner(self, item):
+        """What it would replace."""
+        return next(iter(self.peers(item)), None) if isinstance(self.order, cf.Latest) else None
+
     def over_quota(self, item):
-        return self.limit is not None and len(self.peers(item)) >= self.limit.count
+        if self.limit is None or self.forerunner(item):
+            return False
+        return len(self.peers(item)) >= self.limit.count
 
     def fits(self, item):
         if not self.buffer:
             return self.capacity > 0
+        if old := self.forerunner(item):
+            after = self.weight([*self.buffer, item]) - self.weight([old])
+            return after <= max(self.capacity, self.weight(self.buffer)) or len(self.buffer) == 1
         return self.weight([*self.buffer, item]) <= self.capacity
 
     def obstacle(self, item):
@@ -56,10 +66,16 @@ class Model:
                 return self.policy
             return self.limit.overflow
         queue_ahead = any(not self.over_quota(sender.item) for sender in self.senders)
+        if self.forerunner(item) and all(sender.item.key != item.key for sender in self.senders):
+            queue_ahead = False
         return None if self.fits(item) and not queue_ahead else self.policy
 
     def push(self, item):
-        self.buffer.append(item)
+        if old := self.forerunner(item):
+            self.buffer[self.buffer.index(old)] = item
+            self.drop(old, "replaced")
+        else:
+            self.buffer.append(item)
         self.entered[item] = self.now
         if item.key not in self.key_turns:
             self.key_turns.append(item.key)
@@ -75,7 +91,7 @@ class Model:
     def pop(self):
         if isinstance(self.order, cf.Priority):
             return self.remove(min(self.buffer, key=lambda item: item.key))
-        if isinstance(self.order, cf.Fifo):
+        if isinstance(self.order, cf.Fifo | cf.Latest):
             return self.remove(self.buffer[0])
         self.served_in_turn += 1
         item = self.remove(next(item for item in self.buffer if item.key == self.key_turns[0]))
@@ -86,7 +102,7 @@ class Model:
 
     def victims(self):
         """The items that DropOldest may evict."""
-        if isinstance(self.order, cf.Fifo):
+        if isinstance(self.order, cf.Fifo | cf.Latest):
             return self.buffer[:1]
         if isinstance(self.order, cf.Priority):
             return [max(self.buffer, key=lambda item: item.key)]
@@ -98,9 +114,11 @@ class Model:
         self.drops.append((item, reason))
 
     def expire(self):
-        for item in list(self.buffer):
+        for item in [item for item in self.entered if item in self.buffer]:
             if self.now - self.entered[item] >= (self.max_age or math.inf):
+                self.expired += 1
                 self.drop(self.remove(item), "expired")
+        self.admit()
 
     def admit(self):
         self.peak = max(self.peak, self.weight(self.buffer))
@@ -116,7 +134,7 @@ class Model:
         if end not in self.open["tx"]:
             raise Refused(trio.ClosedResourceError)
         self.expire()
-        if self.aborted or not self.open["rx"]:
+        if self.aborted or self.disconnected or not self.open["rx"]:
             raise Refused(cf.ChainAborted if self.aborted else trio.BrokenResourceError)
         if self.receivers:
             self.counts["delivered"] += 1
@@ -140,6 +158,10 @@ class Model:
                 self.aborted = True
                 self.discard_all("aborted", cf.ChainAborted)
             raise Refused(cf.ChainAborted if self.aborted else cf.ChainFull)
+        elif isinstance(policy, cf.Disconnect):
+            self.disconnected = True
+            self.wake(self.senders, trio.BrokenResourceError)
+            self.drop(item, "overflow")
         elif isinstance(policy, cf.DropNewest) or not (self.buffer or self.capacity):
             self.drop(item, "overflow")
         else:
@@ -175,6 +197,8 @@ class Model:
     def ending(self):
         if self.aborted:
             return cf.ChainAborted
+        if self.disconnected:
+            return cf.ChainFull
         if not self.open["tx"]:
             return cf.SenderFailed if self.failed else trio.EndOfChannel
         return None

@@ -21,10 +21,25 @@ from tests.helpers import Boom, Call, Drops
 key_of = attrgetter("key")
 capacities = st.sampled_from([0, 1, 2, 3, 5, math.inf])
 orders = st.sampled_from(
-    [cf.Fifo(), cf.Priority(key_of), cf.RoundRobin(key_of), cf.RoundRobin(key_of, 2)]
+    [
+        cf.Fifo(),
+        cf.Priority(key_of),
+        cf.RoundRobin(key_of),
+        cf.RoundRobin(key_of, 2),
+        cf.Latest(key_of),
+    ]
 )
 policy_kinds = st.sampled_from(
-    [cf.Block, cf.Block, cf.DropNewest, cf.DropOldest, cf.Reject, cf.Redirect, cf.Abort]
+    [
+        cf.Block,
+        cf.Block,
+        cf.DropNewest,
+        cf.DropOldest,
+        cf.Reject,
+        cf.Redirect,
+        cf.Abort,
+        cf.Disconnect,
+    ]
 )
 picks = st.integers(0, 3)
 keys = st.integers(0, 2)
@@ -73,7 +88,7 @@ class ChainMachine(RuleBasedStateMachine):
     def open(self, capacity, kind, after, limit=None, order=None, max_age=None, weighed=False):
         spill, self.spilled = cf.open_chain(math.inf)
         policy = make_policy(kind, after, spill)
-        limit = limit and cf.Limit(limit[0], make_policy(limit[1], 0, spill), key=key_of)
+        limit = limit and cf.Limit(limit[0], make_policy(limit[1], after, spill), key=key_of)
         order = order or cf.Fifo()
         self.drops, self.seen_spilled = Drops(), []
         tx, rx = cf.open_chain(
@@ -118,6 +133,27 @@ class ChainMachine(RuleBasedStateMachine):
                 self.model.react(item, policy, self.drops)
 
         self.same(lambda: tx.send_nowait(item), modelled)
+
+    async def start_send(self, pick, key, weight):
+        (index, tx), item = self.pick("tx", pick), Item(next(self.serials), key, weight)
+        call = await self.launch(tx.send, item)
+        try:
+            policy = self.model.offer(index, item)
+        except Refused as refused:
+            self.model.results[call] = refused.kind
+            return
+        if policy is None:
+            self.model.results[call] = None
+        elif policy.after:
+            self.model.senders.append(Waiting(call, index, item, self.model.now))
+        else:
+            self.finish_send(call, item, policy)
+
+    def finish_send(self, call, item, policy):
+        try:
+            self.model.results[call] = self.model.react(item, policy, self.drops)
+        except Refused as refused:
+            self.model.results[call] = refused.kind
 
     def try_receive(self, pick=0):
         index, rx = self.pick("rx", pick)
@@ -225,6 +261,7 @@ class ChainMachine(RuleBasedStateMachine):
             "tasks_waiting_receive": len(model.receivers),
             "offered": model.counts.total() + len(model.buffer),
             "held": len(model.buffer),
+            "expired": model.expired,
             **counted,
         }
 
@@ -234,31 +271,13 @@ class PlainChain(ChainMachine):
     def begin(self, capacity, kind, after):
         self.open(capacity, kind, after)
 
-    def finish_send(self, call, item, policy):
-        try:
-            self.model.results[call] = self.model.react(item, policy, self.drops)
-        except Refused as refused:
-            self.model.results[call] = refused.kind
-
     @rule(pick=picks)
     @in_trio
     async def send(self, pick):
-        (index, tx), item = self.pick("tx", pick), Item(next(self.serials), 0, 1)
         moment = 2 ** -(len(self.calls) + 1)  # so that no two timers coincide
         self.clock.jump(moment)
         self.model.now += moment
-        call = await self.launch(tx.send, item)
-        try:
-            policy = self.model.offer(index, item)
-        except Refused as refused:
-            self.model.results[call] = refused.kind
-            return
-        if policy is None:
-            self.model.results[call] = None
-        elif policy.after:
-            self.model.senders.append(Waiting(call, index, item, self.model.now))
-        else:
-            self.finish_send(call, item, policy)
+        await self.start_send(pick, 0, 1)
 
     @precondition(lambda self: self.model.senders and self.model.policy.after < math.inf)
     @rule()
@@ -272,7 +291,7 @@ class PlainChain(ChainMachine):
 
 
 class ChainWithOptions(ChainMachine):
-    """Senders don't wait here, as their order isn't fully promised. See test_crowds."""
+    """A sender that waits never runs out of patience here. See test_crowds for those."""
 
     @initialize(
         capacity=capacities,
@@ -283,13 +302,21 @@ class ChainWithOptions(ChainMachine):
         weighed=st.booleans(),
     )
     def begin(self, capacity, kind, **options):
-        self.open(capacity, kind, 0, **options)
+        self.open(capacity, kind, 10**6, **options)
 
     @rule()
     @in_trio
     async def tick(self):
         self.clock.jump(1)
         self.model.now += 1
+        if self.model.senders:  # they notice
+            self.model.expire()
+
+    @rule(pick=picks, items=st.lists(st.tuples(keys, weights), min_size=1, max_size=4))
+    @in_trio
+    async def send(self, pick, items):
+        for key, weight in items:
+            await self.start_send(pick, key, weight)
 
 
 TestPlainChain = PlainChain.TestCase

@@ -10,7 +10,8 @@ from ..._base.calling import call_interruptibly
 from ..._chain.errors import ChainAborted, ChainFull
 from ..._chain.labelled import LabelledChain
 from ..._chain.labels import Label
-from ..._chain.options import ChainSettings, DropReason
+from ..._chain.latest import LatestChain
+from ..._chain.options import ChainSettings, DropReason, Latest
 from ..._chain.overflow import Overflow, Redirect, RedirectTarget
 from ..._chain.state import Chain
 from ..stages import BufferStage
@@ -77,13 +78,17 @@ class _Redirected(RedirectTarget):
         self._to._disown(failure)
 
 
-class _EnvelopeChain(LabelledChain[Any]):
+class _Envelopes(LabelledChain[Any]):
     __slots__ = ()
 
     def label(self, item: Envelope) -> Label:
         label = super().label(item[0])
         label.item = item
         return label
+
+
+class _LatestEnvelopes(_Envelopes, LatestChain[Any]):
+    __slots__ = ()
 
 
 class TrackedBuffer(Buffer):
@@ -98,7 +103,7 @@ class TrackedBuffer(Buffer):
         def on_drop(envelope: Envelope, reason: DropReason) -> None:
             if given.on_drop is not None:
                 given.on_drop(envelope[0], reason)
-            if reason in ("overflow", "expired"):
+            if reason in ("overflow", "expired", "replaced"):
                 tracker.release(envelope[1])
 
         given = stage.settings
@@ -108,7 +113,9 @@ class TrackedBuffer(Buffer):
         super().__init__(sender, attrs.evolve(stage, settings=settings))
 
     def _build_chain(self, settings: ChainSettings) -> Chain[Any]:
-        return _EnvelopeChain(settings) if settings.needs_labels else Chain(settings)
+        if not settings.needs_labels:
+            return Chain(settings)
+        return (_LatestEnvelopes if type(settings.order) is Latest else _Envelopes)(settings)
 
     async def flush(self) -> None:
         try:

@@ -9,7 +9,7 @@ import attrs
 from ..._base.stopwatch import Stopwatch
 from ..._base.supervisor import Supervisor
 from ..._chain.errors import SenderFailed
-from ..._chain.labelled import build_chain
+from ..._chain.opening import build_chain
 from ..._chain.options import ChainSettings, DropReason
 from ..._chain.overflow import Overflow
 from ..._chain.receive import ReceiveChain, Receiver
@@ -168,9 +168,15 @@ class Buffer(Link):
 
     def statistics(self) -> StageStatistics:
         counts = self.chain.statistics()
-        dropped = counts.dropped + counts.rejected - self._abandoned
         return StageStatistics(
-            self.name, counts.offered, counts.delivered, 0, dropped, self._abandoned, 0, counts.fill
+            self.name,
+            counts.offered,
+            counts.delivered,
+            dropped=counts.dropped + counts.rejected - self._abandoned,
+            abandoned=self._abandoned,
+            workers=0,
+            fill=counts.fill,
+            expired=counts.expired,
         )
 
 

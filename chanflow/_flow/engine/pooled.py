@@ -176,6 +176,9 @@ class PooledSegment(Driver):
     def _position(self, step: Step) -> int:
         return self._position_applied
 
+    def measure_latency(self) -> None:
+        self._pool.measure_latency()
+
     def stop(self) -> None:
         self._pool.stop()
 
@@ -224,7 +227,10 @@ class PooledSegment(Driver):
         pool, intake = self._pool, self._pool.intake
         _, (step, entered, produced) = self.origin.count()
         received = self._received
+        waits, calls = (None, None) if pool.latency is None else pool.latency.histograms()
         figures = {
+            "wait_times": waits,
+            "call_times": calls,
             "failed": step.failed + pool.failed,
             "workers": pool.size,
             "busy": pool.mean_busy_time(),

@@ -101,6 +101,9 @@ class Segment(ABC):
     def items_needed(self) -> float:
         return math.inf
 
+    def measure_latency(self) -> None:  # noqa: B027
+        pass
+
     def stop(self) -> None:  # noqa: B027
         """Take on no new work, and finish the rest."""
 

@@ -24,6 +24,7 @@ from ..._workers.jobs.lanes import Job
 from ..._workers.jobs.outbox import Outbox, Special, UnorderedOutbox
 from ..._workers.jobs.sizes import Sizes
 from ..._workers.jobs.trips import Trips
+from ..._workers.latency import QUICK_SECONDS
 from ..._workers.offload.chunks import Chunk, LostResult
 from ..._workers.pool import Seat
 from ..._workers.pumps import Pack, pour_into
@@ -78,7 +79,9 @@ class StagePool(TaskPool):
         self._chunked = bool(call.run_in) and not (call.timeout or call.rate or self.streams)
         take = (lambda: self.trips.take(self.size)) if self._chunked else self.intake.take
         assert stage.fn is not None
-        super().__init__(stage.name, take, stage.fn, call, segment.shared, is_auto=is_auto)
+        super().__init__(
+            stage.name, take, link.chain, stage.fn, call, segment.shared, is_auto=is_auto
+        )
         self.resize(bounds_of(options.workers)[0])
 
     def resize(self, size: int) -> None:
@@ -97,6 +100,10 @@ class StagePool(TaskPool):
         if self._sizes is not None:
             for_speed = min(for_speed, self._sizes.most_items, self._sizes.most_results)
         self.intake.window = options.window or max(for_workers, for_speed)
+
+    def _arrival_of(self, seat: Seat) -> float | None:
+        """Most of ``expand``'s items never were in the queue."""
+        return None if isinstance(self.intake, ExpandingIntake) else super()._arrival_of(seat)
 
     def new_record(self, seat: Seat) -> Record:
         # As if it had been overtaken already, so that it starts no pause.
@@ -168,6 +175,7 @@ class StagePool(TaskPool):
         @disable_ki_protection
         async def handle(job: Job) -> None:
             calls, due = 0, turn.deadline
+            began = seat.busy_since or 0.0
             while job is not NOTHING:
                 seat.position = position = job[0]
                 if position >= intake.limit:
@@ -199,8 +207,11 @@ class StagePool(TaskPool):
                 except Exception as error:
                     self.fail(job, error)
                 calls += 1
-                if calls == _TIMED_TOGETHER or now() > (due if singly else turn.deadline):
-                    if not self.finish(seat, calls):
+                ended, slow = now(), 0.0
+                if self.latency is not None:
+                    slow, began = ended - began if ended - began > QUICK_SECONDS else 0.0, ended
+                if slow or calls == _TIMED_TOGETHER or ended > (due if singly else turn.deadline):
+                    if not self.finish(seat, calls, slow):
                         return
                     calls, due = 0, turn.deadline
                 job = intake.numbered.popleft() if intake.numbered else intake.take()

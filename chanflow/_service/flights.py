@@ -1,0 +1,88 @@
+"""``coalesce``: requests with equal keys share one *flight* through the service.
+
+A flight has a task of its own, which queues and calls as a caller would.
+"""
+
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any
+
+import trio
+from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
+
+from .._base.calling import call_interruptibly
+from .._base.mistakes import check_not_awaitable
+from .._base.nothing import NOTHING
+from .block import Block
+from .tickets import Ticket
+
+
+class _Flight(Ticket):
+    def __init__(self, request: Any) -> None:
+        super().__init__(request)
+        self.passengers: dict[_Passenger, None] = {}
+        self.scope = trio.CancelScope()
+
+    @property
+    def callers(self) -> int:
+        return len(self.passengers)
+
+
+class _Passenger(Ticket):
+    def __init__(self, flight: _Flight) -> None:
+        super().__init__(None)
+        self._flight = flight
+        flight.passengers[self] = None
+
+    def leave(self) -> None:
+        flight = self._flight
+        flight.passengers.pop(self, None)
+        if not flight.passengers:
+            flight.scope.cancel()
+
+
+class Flights:
+    def __init__(
+        self,
+        key: Callable[[Any], Hashable],
+        serve: Callable[[Ticket], Awaitable[Any]],
+        block: Block,
+    ) -> None:
+        self._key = key
+        self._serve = serve
+        self._block = block
+        self._by_key: dict[Hashable, _Flight] = {}
+
+    async def join(self, ticket: Ticket) -> Any:
+        """Return the reply, or else give ``ticket`` a refusal."""
+        check_not_awaitable(key := call_interruptibly(self._key, ticket.request))
+        deadline, flight = trio.current_effective_deadline(), self._by_key.get(key)
+        if flight is None or not flight.passengers or flight.refusal or flight.reply is not NOTHING:
+            flight = self._by_key[key] = _Flight(ticket.request)
+            flight.deadline = deadline
+            self._block.start(self._fly, key, flight)
+        flight.deadline = max(flight.deadline, deadline)
+        passenger = _Passenger(flight)
+        try:
+            reply = await passenger.outcome()
+        finally:
+            passenger.leave()
+        ticket.refusal = flight.refusal
+        return reply
+
+    @enable_ki_protection
+    async def _fly(self, key: Hashable, flight: _Flight) -> None:
+        reply, error = NOTHING, None
+        try:
+            with flight.scope:
+                await checkpoint_if_cancelled()
+                reply = await self._serve(flight)
+        except Exception as caught:
+            error = caught
+        finally:
+            if self._by_key.get(key) is flight:
+                del self._by_key[key]
+            for passenger in flight.passengers:
+                if reply is NOTHING:
+                    passenger.fail(self._block.shut_down_error() if error is None else error)
+                else:
+                    passenger.answer(reply)

@@ -1,0 +1,79 @@
+"""One request's way through a service."""
+
+import math
+from types import TracebackType
+from typing import Any
+
+import trio
+from trio.lowlevel import Abort
+
+from .._base.bell import Bell
+from .._base.nothing import NOTHING
+from .._base.raising import raise_as_is
+from .._chain.labels import Label
+from .._chain.options import DropReason
+from .._workers.pool import Seat
+from .outcomes import OverloadReason
+
+
+class Ticket(Bell):
+    """It leaves the queue with a ``seat`` or with a ``refusal``.
+
+    Attributes:
+        alarm: When its own timer ends its wait. A cancellation before that is its caller's.
+        patience: The time that it had until its deadline, when it came.
+        arrived: When it came, by the pool's clock, if anyone needs to know.
+        reply: With ``error``, what a call in another task has come to.
+    """
+
+    # Class attributes, since most tickets never need them.
+    label: Label
+    seat: Seat | None = None
+    refusal: OverloadReason | None = None
+    deadline = patience = alarm = math.inf
+    arrived: float | None = None
+    has_left = False
+    reply: Any = NOTHING
+    error: tuple[Exception, TracebackType | None] | None = None
+
+    def __init__(self, request: Any) -> None:
+        self._task = None
+        self.request = request
+
+    @property
+    def callers(self) -> int:
+        return 1
+
+    def _abort(self, _raise_cancel: object) -> Abort:
+        self._task = None
+        if trio.current_time() < self.alarm:
+            self.leave()
+        return Abort.SUCCEEDED
+
+    def leave(self) -> None:
+        """Called from inside the cancellation if possible, so that no call starts after it."""
+        self.has_left = True
+
+    def answer(self, reply: Any) -> None:
+        self.reply = reply
+        self.ring()
+
+    def fail(self, error: Exception) -> None:
+        self.error = error, error.__traceback__
+        self.answer(None)
+
+    async def outcome(self) -> Any:
+        self.alarm = math.inf
+        if self.reply is NOTHING:
+            await self.wait()
+        if self.error is not None:  # other callers may have raised it, and added their frames
+            raise_as_is(BaseException.with_traceback(*self.error))
+        return self.reply
+
+
+def turn_away(ticket: Ticket, reason: DropReason) -> None:
+    if reason in ("overflow", "replaced"):
+        ticket.refusal = "evicted"
+    elif reason == "expired":
+        ticket.refusal = "expired"
+    ticket.ring()

@@ -1,0 +1,105 @@
+"""How long a pool's items wait and its calls take. Nothing here runs until someone asks."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+import attrs
+
+from .._base.checks import check_number
+
+QUICK_SECONDS = 0.001  # quicker calls are timed several at a time, and their waits are sampled
+
+_STEPS = (1, 1.3, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
+_BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 4) for step in _STEPS)
+_ROUNDING = 1 - 1e-9
+
+
+@attrs.frozen
+class Histogram:
+    """A snapshot of some durations, in seconds.
+
+    Attributes:
+        bounds: The buckets' upper bounds, ten for each power of ten.
+        counts: The durations in each bucket, and then those above the last bound.
+        seconds: Their sum.
+    """
+
+    bounds: tuple[float, ...] = attrs.field(repr=False)
+    counts: tuple[int, ...] = attrs.field(repr=False)
+    seconds: float
+
+    @property
+    def count(self) -> int:
+        """How many durations there are."""
+        return sum(self.counts)
+
+    def quantile(self, share: float) -> float | None:
+        """Estimate the duration that this share of them don't exceed, or None if there are none."""
+        check_number("share", share, "from 0 to 1", lambda n: 0 <= n <= 1)
+        rank, lower = share * self.count, 0.0
+        for upper, count in zip(self.bounds, self.counts, strict=False):
+            if count and rank <= count:
+                return lower + (upper - lower) * rank / count
+            rank, lower = rank - count, upper
+        return lower if self.count else None
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._counts = [0] * (len(_BOUNDS) + 1)
+        self._seconds = 0.0
+
+    def add(self, seconds: float, count: int = 1) -> None:
+        self._counts[bisect_left(_BOUNDS, seconds * _ROUNDING)] += count
+        self._seconds += seconds * count
+
+    def snapshot(self) -> Histogram:
+        return Histogram(_BOUNDS, tuple(self._counts), self._seconds)
+
+
+class Latency:
+    """``arrival_of`` says when a seat's last item came, or None if its owner adds the waits."""
+
+    def __init__(self, arrival_of: Callable[..., float | None], *, takes_lists: bool) -> None:
+        self.waits = _Tally()
+        self._calls = _Tally()
+        self._arrival_of = arrival_of
+        self._takes_lists = takes_lists
+        self._next_sample = 0.0
+        self._wait: float | None = None  # at the last sample
+        self._items = 0  # since then
+        self._seconds = 0.0
+
+    def on_finished(self, seat: object, now: float, spent: float, items: int, last: float) -> None:
+        """``last`` is the last item's own time, if that was slow and the others weren't."""
+        if now < self._next_sample and spent < items * QUICK_SECONDS and not last:
+            self._items += items
+            self._seconds += spent
+            return
+        self._catch_up()
+        if self._takes_lists:
+            self._calls.add(own := spent)
+        elif last:
+            self._calls.add(own := min(last, spent))
+            self._items, self._seconds, items = items - 1, spent - own, 1
+        else:
+            self._calls.add(spent / items, items)
+            own = spent
+        if (arrival := self._arrival_of(seat)) is not None:
+            wait = max(0.0, now - own - arrival)
+            self.waits.add(wait, items)
+            self._wait = max(0.0, wait - self._seconds)
+        if not self._takes_lists and own < items * QUICK_SECONDS:
+            self._next_sample = now + QUICK_SECONDS
+
+    def _catch_up(self) -> None:
+        if self._items:
+            self._calls.add(self._seconds / self._items, self._items)
+            if self._wait is not None:
+                self.waits.add(self._wait, self._items)
+        self._items, self._seconds = 0, 0.0
+
+    def histograms(self) -> tuple[Histogram, Histogram]:
+        """Of the waits, and of the calls."""
+        self._catch_up()
+        return self.waits.snapshot(), self._calls.snapshot()
