@@ -169,6 +169,14 @@ async def paced(count, policy):
         return await count_items(rx)
 
 
+async def latest(count, keys):
+    """With fewer keys than are sent in a turn, items are replaced."""
+    tx, rx = cf.open_chain(1024, order=cf.Latest(lambda item: item % keys))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(produce, tx, count)
+        return await count_items(rx) + rx.statistics().dropped
+
+
 def beside_trio(name, capacity, floor=None, aim=None, pairs=1, sizes=(5_000, 100_000), **options):
     ours = on_trio(pump, functools.partial(cf.open_chain, **options), capacity, pairs)
     peer = on_trio(pump, trio.open_memory_channel, capacity, pairs)
@@ -238,6 +246,17 @@ JOBS = [
         beside_trio(f"{name}, capacity {capacity:,}", capacity, 3, 5, **options)
         for name, options in OPTIONS.items()
         for capacity in (128, 100_000)
+    ),
+    *(
+        Job(
+            f"Latest, {keys:,} keys",
+            on_trio(latest, keys),
+            TRIO,
+            on_trio(pump, trio.open_memory_channel, 1024),
+            floor=floor,
+            aim=aim,
+        )
+        for keys, floor, aim in ((1000, 3, 5), (10, None, None))
     ),
     *(
         Job(

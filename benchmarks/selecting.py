@@ -87,6 +87,19 @@ async def one_shot(count, capacity):
     return seen
 
 
+async def busy(count, with_timers):
+    (tx, rx), ticks, seen = cf.open_chain(128), cf.ticker(60), 0
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(produce, tx, count)
+        while seen < count:
+            if with_timers:
+                await cf.select(cf.receiving(rx), cf.receiving(ticks), cf.after(60))
+            else:
+                await cf.select(cf.receiving(rx))
+            seen += 1
+    return seen
+
+
 async def raced(count, capacity):
     """The usual stand-in for select. With two busy channels it would lose items."""
 
@@ -178,6 +191,14 @@ JOBS = [
             (1_000, 10_000),
         )
         for name, capacity in (("ready", 128), ("waiting", 0))
+    ),
+    Job(
+        "select with a ticker and after",
+        on_trio(busy, True),
+        "the same, with neither",
+        on_trio(busy, False),
+        floor=0.5,
+        aim=0.8,
     ),
     Job(
         "select_nowait, send or receive", on_trio(polled), "trio, by hand", on_trio(polled_by_hand)

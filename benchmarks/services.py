@@ -1,9 +1,12 @@
+from contextlib import suppress
+
 import trio
 
 import chanflow as cf
 from benchmarks.chains import produce
-from benchmarks.flows import checkpoint
+from benchmarks.flows import checkpoint, terminal
 from benchmarks.jobs import Job, on_trio
+from chanflow import observe
 
 
 async def call_from_many(call, count, callers):
@@ -41,10 +44,80 @@ async def served_by_hand(count, callers):
         return await call_from_many(call, count, callers)
 
 
-async def scaled(count):
+async def all_at_once(requests):
+    await trio.lowlevel.checkpoint()
+    return requests
+
+
+async def batched(count, within):
+    async with cf.open_service(all_at_once, batch=32, within=within) as service:
+        return await call_from_many(service.call, count, 256)
+
+
+async def batched_by_hand(count, within):
+    async def call(request):
+        await tx.send(job := [request, trio.Event()])
+        await job[1].wait()
+        return job[0]
+
+    async def work():
+        async for first in rx:
+            jobs = [first]
+            with trio.move_on_after(within), suppress(trio.EndOfChannel):
+                while len(jobs) < 32:
+                    try:
+                        jobs.append(rx.receive_nowait())
+                    except trio.WouldBlock:
+                        jobs.append(await rx.receive())
+            for job, reply in zip(jobs, await all_at_once([job[0] for job in jobs]), strict=True):
+                job[0] = reply
+                job[1].set()
+
+    tx, rx = trio.open_memory_channel(256)
+    async with trio.open_nursery() as nursery, tx:
+        for _ in range(4):
+            nursery.start_soon(work)
+        return await call_from_many(call, count, 256)
+
+
+async def coalesced(count):
+    async with cf.open_service(checkpoint, coalesce=abs) as service:
+        return await call_from_many(service.call, count, 50)
+
+
+async def coalesced_by_hand(count):
+    async def perform(request, flight):
+        async with limiter:
+            flight.append(await checkpoint(request))
+        del flights[request]
+        flight[0].set()
+
+    async def call(request):
+        if (flight := flights.get(request)) is None:
+            flight = flights[request] = [trio.Event()]
+            nursery.start_soon(perform, request, flight)
+        await flight[0].wait()
+        return flight[1]
+
+    flights, limiter = {}, trio.CapacityLimiter(4)
+    async with trio.open_nursery() as nursery:
+        return await call_from_many(call, count, 50)
+
+
+async def measured(count, callers):
+    async with (
+        cf.open_service(checkpoint) as service,
+        observe.dashboard(service, console=terminal()),
+    ):
+        return await call_from_many(service.call, count, callers)
+
+
+async def scaled(count, is_measured=False):
     tx, rx = cf.open_chain(128)
     async with cf.open_controller() as controller:
         pool = controller.scale(rx, checkpoint, workers=32)
+        if is_measured:
+            pool.measure_latency()
         await produce(tx, count)
     return pool.statistics().completed
 
@@ -77,6 +150,38 @@ JOBS = [
             2,
         )
         for name, callers in (("1 caller", 1), ("50 callers", 50))
+    ),
+    Job(
+        "a batched service, 256 callers",
+        on_trio(batched, 0.002),
+        "trio, by hand",
+        on_trio(batched_by_hand, 0.002),
+        (2_560, 25_600),
+        1.3,
+        2,
+    ),
+    Job(
+        "coalesce, 50 callers",
+        on_trio(coalesced),
+        "trio, by hand",
+        on_trio(coalesced_by_hand),
+        SIZES,
+    ),
+    Job(
+        "a service on the dashboard",
+        on_trio(measured, 50),
+        "the same, unwatched",
+        on_trio(served, 50),
+        (50_000, 150_000),
+        0.97,
+    ),
+    Job(
+        "controller.scale with histograms",
+        on_trio(scaled, True),
+        "the same, unwatched",
+        on_trio(scaled),
+        (20_000, 100_000),
+        0.97,
     ),
     Job(
         "controller.scale, 32 workers",

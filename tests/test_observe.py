@@ -1,5 +1,6 @@
 import io
 import itertools
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
@@ -15,7 +16,7 @@ from rich.console import Console
 import chanflow as cf
 from chanflow import observe
 from chanflow.observe import _prometheus
-from tests.helpers import Boom, echo, failing_on, filled, sleeper
+from tests.helpers import Boom, drain, echo, failing_on, filled, sleeper
 
 AWKWARD = '_[red]$\\x$"\x1b[2J\n'
 AWKWARD_SHOWN = '_[red]$\\x$"\\x1b[2J\\n'
@@ -37,7 +38,16 @@ async def test_the_dashboard_on_a_terminal(autojump_clock):
     assert list(rows) == ["source", "check", AWKWARD_SHOWN, "buffer", "abs", "consumer"]
     assert "██████████ 100%" in rows["check"] and "1 failed" in rows["check"]
     assert "bottleneck" in rows[AWKWARD_SHOWN]
-    assert "of 1,000 items" in screen[8] and f"{AWKWARD_SHOWN}: workers " in screen[9]
+    assert re.fullmatch(r".*: wait p50 \S+ s p99 \S+ s, call p50 9\d\d ms p99 9\d\d ms", screen[8])
+    assert "of 1,000 items" in screen[9] and f"{AWKWARD_SHOWN}: workers " in screen[10]
+
+
+async def test_what_is_printed_under_the_dashboard_stays_text():
+    console = Console(file=io.StringIO(), force_terminal=True, color_system=None, _environ={})
+    async with observe.dashboard(filled([])[0], console=console):
+        print("[/var/log/a] :smile:", end="", flush=True, file=sys.stderr)
+        print("[/unflushed]", end="", file=sys.stderr)
+    assert all(text in console.file.getvalue() for text in ("a] :smile:\n", "[/unflushed]\n"))
 
 
 async def test_off_a_terminal_it_prints_a_line_now_and_then(autojump_clock, capsys):
@@ -48,7 +58,8 @@ async def test_off_a_terminal_it_prints_a_line_now_and_then(autojump_clock, caps
         await trio.sleep(25)
     lines = capsys.readouterr().err.splitlines()
     jobs = "0.0/s, fill 100%, 3 dropped"
-    assert lines[0] == f"jobs {jobs} | jobs #2 {jobs} | api 3.0/s, fill 0%, 4 workers"
+    times = "wait p50 <1 ms p99 <1 ms, call p50 <1 ms p99 <1 ms"
+    assert lines[0] == f"jobs {jobs} | jobs #2 {jobs} | api 3.0/s, fill 0%, 4 workers, {times}"
     assert len(lines) == 2
 
 
@@ -127,6 +138,59 @@ async def test_a_real_scrape():
     assert metrics["chanflow_stage_seconds_total", "etl", "busy", AWKWARD] > 0
     assert metrics["chanflow_fill_ratio", "chain", "chain"] == 0.25
     assert metrics["chanflow_workers", "echo", "echo"] == 3
+
+
+def scrape(registry):
+    return prometheus_client.generate_latest(registry).decode()
+
+
+async def test_histograms_and_expired_items(autojump_clock):
+    registry = prometheus_client.CollectorRegistry()
+    async with cf.open_service(trio.sleep) as service:
+        _, rx = filled([1], max_age=1)
+        registry.register(observe.PrometheusCollector(api=service, rx=rx))
+        for seconds in (0.1, 0.3, 10**6):
+            await service.call(seconds)
+    assert drain(rx) == []
+    metrics = parse(scrape(registry))
+    bounds = "0.05", "0.1", "0.25", "0.5", "+Inf"
+    buckets = [metrics["chanflow_call_seconds_bucket", "api", "api", le] for le in bounds]
+    assert buckets == [0, 1, 1, 2, 3] and metrics["chanflow_wait_seconds_count", "api", "api"] == 3
+    assert metrics["chanflow_call_seconds_sum", "api", "api"] == pytest.approx(10**6 + 0.4)
+    lost = [metrics["chanflow_lost_items_total", "rx", "rx", why] for why in ("dropped", "expired")]
+    assert lost == [0, 1]
+
+
+@pytest.mark.parametrize("auto_describe", [False, True])
+async def test_several_collectors_in_one_registry(auto_describe):
+    def subjects(source):
+        text = scrape(source)
+        assert text.count("# TYPE chanflow_fill_ratio") == 1
+        return [key[1] for key in parse(text) if key[0] == "chanflow_fill_ratio"]
+
+    registry, apart = (prometheus_client.CollectorRegistry(auto_describe) for _ in range(2))
+    first, second = (observe.PrometheusCollector(filled([])[0]) for _ in range(2))
+    registry.register(first)
+    registry.register(second)
+    apart.register(second)
+    only = ["chanflow_fill_ratio"]
+    assert (
+        subjects(registry) == subjects(registry.restricted_registry(only)) == ["chain", "chain #2"]
+    )
+    assert subjects(apart.restricted_registry(only)) == subjects(first) == ["chain"]
+    registry.unregister(first)
+    assert subjects(registry) == ["chain"]
+
+
+async def test_an_error_in_statistics_fails_just_the_scrape():
+    class Flaky:
+        statistics = filled([])[0].statistics
+
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(observe.PrometheusCollector(subject := Flaky()))
+    subject.statistics = lambda: 1 / 0
+    with pytest.raises(RuntimeError, match="could not be read"):
+        await trio.to_thread.run_sync(scrape, registry)
 
 
 def test_a_scrape_gets_the_last_figures_if_trio_is_stuck_or_gone(monkeypatch):

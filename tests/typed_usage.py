@@ -94,6 +94,10 @@ def branches_and_operators(flow: cf.Flow[int], words: cf.Flow[str]) -> None:
     assert_type(cf.source([1], ack=sum).map(str).write_lines("a"), cf.Flow[str])
 
 
+async def all_to_text(numbers: list[int]) -> list[str | Exception]:
+    return []
+
+
 async def chains() -> None:
     tx, rx = cf.open_chain[int](1)
     assert_type(await rx.receive(), int)
@@ -110,5 +114,14 @@ async def chains() -> None:
     assert_type(result, int | str | bytes | list[int] | set[int] | tuple[int, int] | None)
     async for pair in cf.Selector({"key": rx}):
         assert_type(pair, tuple[str, int])
+    timed = await cf.select(
+        cf.receiving(rx) if result else None,
+        cf.receiving(cf.ticker(1)),
+        cf.after(1, str),
+        biased=True,
+    )
+    assert_type(timed, int | float | str)
+    async with cf.open_service(all_to_text, batch=2, coalesce=abs) as batched:
+        assert_type(await batched.call(1), str)
     async with cf.open_service(to_text) as service:
         assert_type(await service.call(1), str)

@@ -240,10 +240,10 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         return self._members.get(member.key) is member
 
     def _next_turn(self) -> _Member | None:
-        if self._current is not None:
-            self._ready[self._current] = None
         if self._alarms.next < math.inf:
             self._alarms.ring()
+        if self._current is not None:
+            self._ready[self._current] = None
         if self._ready:
             self._begin_turn(self._ready.popitem(False)[0], taken=0)
         elif self._closed:

@@ -159,6 +159,9 @@ class Batchers(Performers):
         self.release(batch.seat, batch.called, was_cancelled=was_cancelled)
 
     async def _call(self, batch: _Batch) -> None:
+        # A caller that is between two waits may have been cancelled, and not know it yet.
+        while not all(each.is_asleep or each.has_left for each in batch.tickets):
+            await trio.lowlevel.checkpoint()
         earlier, tickets = batch.called, [each for each in batch.tickets if not each.has_left]
         batch.called = tickets
         for ticket in set(earlier).difference(tickets):

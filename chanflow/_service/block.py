@@ -13,6 +13,7 @@ class Block:
     def __init__(self, name: str, nursery: trio.Nursery, chain: Chain[Any]) -> None:
         self.nursery = nursery
         self._name = name
+        self._complaint = f"service {name!r} was shut down in mid-call"
         self._chain = chain
         self._host = nursery.parent_task
         self._outer_nurseries = set(self._host.child_nurseries)
@@ -35,4 +36,7 @@ class Block:
     def shut_down_error(self) -> Exception:
         if self._chain.aborted:
             return self._chain.refusal()
-        return trio.BrokenResourceError(f"service {self._name!r} was shut down in mid-call")
+        return trio.BrokenResourceError(self._complaint)
+
+    def has_raised(self, error: Exception) -> bool:
+        return type(error) is trio.BrokenResourceError and error.args == (self._complaint,)

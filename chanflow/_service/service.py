@@ -99,7 +99,7 @@ class Service(Generic[Request, Reply]):
                     return reply
                 outcome = ticket.refusal
             except BaseException as error:
-                if not isinstance(error, Exception) or self._shutting_down:
+                if not isinstance(error, Exception) or self._is_from_shutdown(error):
                     outcome = "cancelled"
                 raise
             finally:
@@ -150,6 +150,13 @@ class Service(Generic[Request, Reply]):
         finally:
             if pool.is_keyed:
                 pool.free_place(ticket)
+
+    def _is_from_shutdown(self, error: Exception) -> bool:
+        """A shared call may hear of it before the service does."""
+        is_ending = isinstance(
+            error, trio.BrokenResourceError | trio.ClosedResourceError | ChainAborted
+        )
+        return (is_ending and self._shutting_down) or self._block.has_raised(error)
 
     def _note_arrival(self, ticket: Ticket) -> None:
         if self._flights is None:  # a flight has the latest of its callers' deadlines

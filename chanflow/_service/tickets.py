@@ -44,6 +44,10 @@ class Ticket(Bell):
     def callers(self) -> int:
         return 1
 
+    @property
+    def is_asleep(self) -> bool:
+        return self._task is not None
+
     def _abort(self, _raise_cancel: object) -> Abort:
         self._task = None
         if trio.current_time() < self.alarm:

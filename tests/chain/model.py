@@ -114,11 +114,12 @@ class Model:
         self.drops.append((item, reason))
 
     def expire(self):
-        for item in [item for item in self.entered if item in self.buffer]:
-            if self.now - self.entered[item] >= (self.max_age or math.inf):
-                self.expired += 1
+        ages = {item: self.now - at for item, at in self.entered.items() if item in self.buffer}
+        if stale := [item for item, age in ages.items() if age >= (self.max_age or math.inf)]:
+            self.expired += len(stale)
+            for item in stale:
                 self.drop(self.remove(item), "expired")
-        self.admit()
+            self.admit()
 
     def admit(self):
         self.peak = max(self.peak, self.weight(self.buffer))

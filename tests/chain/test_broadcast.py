@@ -87,8 +87,66 @@ async def test_a_subscribers_redirect(autojump_clock):
     assert drain(spill_rx) == [1, 2]
     assert (rx.statistics().redirected, rx.statistics().dropped) == (2, 2)
     spill_rx.close()
-    with pytest.raises(trio.BrokenResourceError):
-        await broadcast.send(5)
+    await broadcast.send(5)
+    assert rx.statistics().dropped == 3
+
+
+async def test_a_send_goes_on_when_a_subscriber_that_redirects_closes(nursery):
+    broadcast, (spill_tx, _spill_rx) = cf.Broadcast(), cf.open_chain(0)
+    rx, other = broadcast.subscribe(0, cf.Redirect(spill_tx)), broadcast.subscribe(9)
+    call = await start(nursery, broadcast.send, 1)
+    await wait_all_tasks_blocked()
+    rx.close()
+    await wait_all_tasks_blocked()
+    assert call.value is None and drain(other) == [1]
+
+
+@pytest.mark.parametrize("policy", [cf.Abort, lambda: cf.Redirect(cf.open_chain(0, cf.Abort())[0])])
+async def test_only_the_send_that_aborts_a_subscriber_raises(policy):
+    broadcast = cf.Broadcast()
+    _rx, other = broadcast.subscribe(0, policy()), broadcast.subscribe(9)
+    with pytest.raises(cf.ChainAborted):
+        await broadcast.send(1)
+    await broadcast.send(2)
+    broadcast.send_nowait(3)
+    assert drain(other) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("after", [0, 5])
+async def test_a_slow_subscriber_is_disconnected(after, autojump_clock):
+    broadcast = cf.Broadcast()
+    slow, other = broadcast.subscribe(2, cf.Disconnect(after)), broadcast.subscribe(9)
+    await broadcast.send_many(range(5))
+    assert (trio.current_time(), broadcast.statistics().subscribers) == (after, 1)
+    assert drain(other) == list(range(5)) and await slow.receive_many(9) == [0, 1]
+    with pytest.raises(cf.ChainFull, match="disconnected"):
+        await slow.receive()
+
+
+async def test_a_new_subscriber_gets_the_latest_items():
+    with cf.Broadcast(replay=3) as broadcast:
+        await broadcast.send_many(["a0", "a1", "b1", "a2"])
+        small = broadcast.subscribe(1, cf.DropNewest())
+        await broadcast.send("c1")
+    assert [item async for item in small] == ["a1", "b1", "a2"]
+    late = broadcast.subscribe(9, limits=[cf.Limit(2, cf.Block())])
+    assert [item async for item in late] == ["b1", "a2"] and late.statistics().dropped == 1
+
+
+async def test_the_subscribers_chains_end_with_the_last_clone(nursery):
+    first = cf.Broadcast()
+    second, rx = first.clone(), first.subscribe(1)
+    await second.send(1)
+    calls = [await start(nursery, each.send, 2) for each in (first, second)]
+    first.fail(Boom())
+    await wait_all_tasks_blocked()
+    assert type(calls[0].error) is trio.ClosedResourceError
+    assert [await rx.receive(), await rx.receive()] == [1, 2]
+    second.close()
+    with pytest.raises(cf.SenderFailed):
+        await rx.receive()
+    with pytest.raises(trio.ClosedResourceError):
+        first.clone()
 
 
 async def test_failure_reaches_present_and_later_subscribers():

@@ -229,6 +229,7 @@ class ChainMachine(RuleBasedStateMachine):
             del self.model.results[waiter.call]  # a cancellation overtakes a lasting error
         if first:
             other()
+        self.model.admit()  # a lighter item may have been queued behind it
 
     @invariant()
     @in_trio
@@ -241,7 +242,9 @@ class ChainMachine(RuleBasedStateMachine):
             if call.outcome is not None
         }
         assert results == model.results
-        assert self.drops == model.drops
+        # An expiry may let in an item that replaces another, and they are reported in any order.
+        in_order = sorted if isinstance(model.order, cf.Latest) else list
+        assert in_order(self.drops) == in_order(model.drops)
         self.seen_spilled += [
             self.spilled.receive_nowait() for _ in range(self.spilled.statistics().held)
         ]

@@ -205,3 +205,13 @@ async def test_a_sender_that_a_quota_lets_go_meets_the_chains_own_policy(nursery
     assert sender.waiting and rx.receive_nowait() == "a"
     await wait_all_tasks_blocked()
     assert isinstance(sender.error, cf.ChainFull)
+
+
+def test_every_keys_latest_value_arrives():
+    tx, rx = cf.open_chain(5, order=cf.Latest(lambda reading: reading[0]))
+    seen = {}
+    for value in range(3):
+        for key in "abcde":
+            tx.send_nowait((key, value))
+        seen.update(rx.receive_nowait() for _ in range(2))
+    assert seen == {"a": 2, "b": 0, "c": 1, "d": 1, "e": 2}

@@ -77,21 +77,20 @@ async def test_the_answer_comes_at_once_though_every_worker_is_stuck(
 
 
 @pytest.mark.parametrize("options", [{}, {"capacity": 0, "overflow": cf.Block()}])
-async def test_a_queued_request_starts_only_with_time_for_a_slow_call(
+async def test_a_queued_request_starts_only_with_time_for_a_typical_call(
     options, autojump_clock, nursery
 ):
     async with cf.open_service(trio.sleep, workers=1, **options) as service:
         await service.call(4)
         await call_within(1, service, 0.5)  # an idle worker always starts
+        await service.call(4)
         await start(nursery, service.call, 5.5)
         hopeless = await start(nursery, call_within, 3, service, 0)
         late = await start(nursery, call_within, 6, service, 0)
-        overtaken = await start(nursery, call_within, 10, service, 0)
-        patient = await start(nursery, call_within, 12, service, 0)
-    assert [(call.error.reason, call.ended_at) for call in (hopeless, late, overtaken)] == [
-        ("deadline", 4.5),
-        ("deadline", 6.5),
-        ("deadline", 10),
+        patient = await start(nursery, call_within, 10, service, 0)
+    assert [(call.error.reason, call.ended_at) for call in (hopeless, late)] == [
+        ("deadline", 8.5),
+        ("deadline", 10.5),
     ]
     assert patient.value is None
 

@@ -41,9 +41,9 @@ async def test_an_error_in_the_key_reaches_only_its_caller():
 async def test_keys_that_are_done_with_are_forgotten():
     async with cf.open_service(echo, key=str) as service:
         with measuring_memory() as memory:
-            for number in range(5000):
+            for number in range(10_000):
                 await service.call(number)
-    assert memory.kept < 50_000
+    assert memory.kept < 100_000
 
 
 @given(

@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 import trio
@@ -39,3 +40,39 @@ async def test_a_hot_tenant_does_not_degrade_a_quiet_one(autojump_clock):
     assert {reply for reply, _ in replies["hot"]} == {"full", "degraded"}
     assert [reply for reply, _ in replies["quiet"]] == ["full"] * 50
     assert max(seconds for _, seconds in replies["quiet"]) < 0.21  # its own call, and one more
+
+
+@pytest.mark.parametrize("slow", [2, 0.9])
+async def test_a_few_slow_calls_get_no_request_turned_away(slow, autojump_clock):
+    async def call(seconds):
+        with trio.move_on_after(1):
+            await service.call(seconds)
+
+    rng, mean = random.Random(0), 0.98 * 0.01 + 0.02 * min(1, slow)
+    async with cf.open_service(trio.sleep) as service, trio.open_nursery() as nursery:
+        for _ in range(8000):
+            await trio.sleep(rng.expovariate(0.4 * 4 / mean))
+            nursery.start_soon(call, slow if rng.random() < 0.02 else 0.01)
+    statistics = service.statistics()
+    assert statistics.deadline == 0 and statistics.queue.peak_buffer_used > 9
+
+
+async def test_a_tenant_with_quick_calls_does_not_pay_for_a_hogs(autojump_clock):
+    async def handler(tenant):
+        await trio.sleep(60 if tenant == "hog" else 0.1)
+
+    async def quiet():
+        with trio.fail_after(1):
+            await service.call("quiet")
+
+    async with (
+        cf.open_service(handler, key=str, per_key=2) as service,
+        trio.open_nursery() as nursery,
+    ):
+        await quiet()
+        for _ in range(40):
+            nursery.start_soon(service.call, "hog")
+        await trio.sleep(600.5)
+        for _ in range(6):
+            nursery.start_soon(quiet)
+    assert service.statistics().completed == 47

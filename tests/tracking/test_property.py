@@ -103,7 +103,7 @@ class World:
         return joined
 
     def on_drop(self, piece, reason):
-        if reason in ("overflow", "expired"):
+        if reason in ("overflow", "expired", "replaced"):
             self.leave(piece)
 
     def debounce(self, flow, size):
@@ -270,6 +270,7 @@ async def by_into(flow, world, stop_at):
 BUFFERS = [
     {},
     {"overflow": cf.DropOldest()},
+    {"order": cf.Latest(lambda piece: piece % 3)},
     {"overflow": cf.DropNewest(after=0.1)},
     {"max_age": 0.15, "order": cf.Priority(lambda piece: -piece)},
     {"limits": [cf.Limit(1, cf.DropOldest(), only=Piece, key=lambda piece: piece % 2)]},

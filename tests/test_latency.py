@@ -1,0 +1,96 @@
+"""Histograms of waiting time and call time."""
+
+import pytest
+import trio
+
+import chanflow as cf
+from tests.helpers import echo, sleeper, stage, start
+
+SCRIPT = [(0, 1), (0.25, 1), (0.5, 4), (0.75, 1)]  # when each item comes, and how long it takes
+WAITS = 0 + 0.75 + 1.5 + 5.25
+
+
+async def send(tx, script=SCRIPT):
+    with tx:
+        for at, seconds in script:
+            await trio.sleep_until(at)
+            await tx.send(seconds)
+
+
+def totals(statistics):
+    waits, calls = statistics.wait_times, statistics.call_times
+    return waits.count, pytest.approx(waits.seconds), calls.count, pytest.approx(calls.seconds)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, (4, WAITS, 4, 7)),
+        ({"order": cf.Priority(abs)}, (4, 0.75 + 1.25 + 2.5, 4, 7)),
+        ({"capacity": 2, "overflow": cf.DropOldest()}, (3, 0.5 + 4.25, 3, 6)),
+        ({"capacity": 1}, (4, 0.75 + 1 + 4, 4, 7)),
+    ],
+)
+async def test_a_pool(options, expected, autojump_clock):
+    tx, rx = cf.open_chain(**{"capacity": 9, **options})
+    async with cf.open_controller() as controller:
+        pool = controller.scale(rx, trio.sleep, workers=1)
+        assert pool.statistics().call_times is None
+        pool.measure_latency()
+        await send(tx)
+    assert totals(pool.statistics()) == expected
+
+
+@pytest.mark.parametrize("before", [lambda flow: flow, lambda flow: flow.buffer(9, max_age=99)])
+async def test_a_stage(before, autojump_clock, nursery):
+    tx, rx = cf.open_chain(9)
+    async with before(cf.source(rx)).map(trio.sleep, timeout=99).open() as run:
+        run.measure_latency()
+        nursery.start_soon(send, tx)
+        assert totals(stage(await run.wait(), "sleep")) == (4, WAITS, 4, 7)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [({}, (4, WAITS, 4, 7)), ({"batch": 2}, (4, 0.75 + 0.5 + 4.25, 3, 6))]
+)
+async def test_a_service(options, expected, autojump_clock, nursery):
+    async def handler(request):
+        await trio.sleep(max(request) if options else request)
+        return request
+
+    async with cf.open_service(handler, 1, **options) as service:
+        service.measure_latency()
+        for at, seconds in SCRIPT:
+            await trio.sleep_until(at)
+            await start(nursery, service.call, seconds)
+    assert totals(service.statistics().pool) == expected
+
+
+async def test_slow_calls_stand_out_among_quick_ones(autojump_clock):
+    flow = cf.source(range(5000)).map(lambda n: echo(n) if n % 50 else sleeper(2)(n), workers=8)
+    async with flow.open() as run:
+        run.measure_latency()
+        figures = (await run.wait()).stages[1]
+    calls = figures.call_times
+    assert (calls.count, figures.wait_times.count, calls.seconds) == (5000, 5000, 200)
+    assert calls.quantile(0.5) < 0.001 and 1.6 < calls.quantile(0.99) <= 2
+
+
+async def test_a_call_counts_with_all_its_attempts(autojump_clock):
+    async def flaky(item):
+        await trio.sleep(1)
+        if trio.current_time() < 2:
+            raise OSError
+
+    async with cf.source([1]).map(flaky, retry=cf.Retry(2, backoff=lambda _: 5)).open() as run:
+        run.measure_latency()
+        assert run.statistics().stages[1].call_times.quantile(0.5) is None
+        assert totals((await run.wait()).stages[1]) == (1, 5, 1, 2)
+
+
+async def test_a_long_job_keeps_its_waits_right(autojump_clock):
+    tx, rx = cf.open_chain(99)
+    async with cf.open_controller() as controller:
+        (pool := controller.scale(rx, trio.sleep, workers=1)).measure_latency()
+        await send(tx, [(n // 2 * 2, 1) for n in range(12_000)])
+    assert totals(pool.statistics()) == (12_000, 6000, 12_000, 12_000)
