@@ -54,7 +54,7 @@ async def batched(count, within):
         return await call_from_many(service.call, count, 256)
 
 
-async def batched_by_hand(count, within):
+async def batched_by_hand(count, within, polls):
     async def call(request):
         await tx.send(job := [request, trio.Event()])
         await job[1].wait()
@@ -66,7 +66,7 @@ async def batched_by_hand(count, within):
             with trio.move_on_after(within), suppress(trio.EndOfChannel):
                 while len(jobs) < 32:
                     try:
-                        jobs.append(rx.receive_nowait())
+                        jobs.append(rx.receive_nowait() if polls else await rx.receive())
                     except trio.WouldBlock:
                         jobs.append(await rx.receive())
             for job, reply in zip(jobs, await all_at_once([job[0] for job in jobs]), strict=True):
@@ -151,14 +151,17 @@ JOBS = [
         )
         for name, callers in (("1 caller", 1), ("50 callers", 50))
     ),
-    Job(
-        "a batched service, 256 callers",
-        on_trio(batched, 0.002),
-        "trio, by hand",
-        on_trio(batched_by_hand, 0.002),
-        (2_560, 25_600),
-        1.3,
-        2,
+    *(
+        Job(
+            f"a batched service, 256 callers{name}",
+            on_trio(batched, 0.002),
+            f"trio, by hand, with {how}",
+            on_trio(batched_by_hand, 0.002, how == "receive_nowait"),
+            (2_560, 25_600),
+            1.3,
+            2,
+        )
+        for name, how in (("", "receive"), (", again", "receive_nowait"))
     ),
     Job(
         "coalesce, 50 callers",

@@ -79,6 +79,14 @@ class Batchers(Performers):
     def _fill(self) -> None:
         while (batch := self._forming) and (ticket := self._next_ticket()) is not NOTHING:
             self._add(batch, ticket)
+            if self._forming is batch and not self.is_keyed:
+                self._chain.take_more(more := list[Ticket](), self._most - len(batch.tickets) - 1)
+                for ticket in more:
+                    if ticket.deadline == math.inf and not ticket.has_left:  # `_add`, inlined
+                        batch.tickets[ticket] = None
+                        ticket.seat = batch.seat
+                    elif self._is_worth_starting(ticket):
+                        self._add(batch, ticket)
 
     def _add(self, batch: _Batch, ticket: Ticket) -> None:
         batch.tickets[ticket] = None

@@ -49,14 +49,20 @@ class Performers(Pool):
             if ticket is NOTHING:
                 chain.listen(self)
                 break
-            if ticket.has_left:
-                continue
-            if ticket.deadline == math.inf or not self.is_too_late(ticket, others=chain.held):
+            if self._is_worth_starting(ticket):
                 return ticket
-            self._too_late += 1
-            ticket.refusal = "deadline"
-            ticket.ring()
         return NOTHING
+
+    def _is_worth_starting(self, ticket: Ticket) -> bool:
+        """For one that has just left the queue. If not, it is turned away."""
+        if ticket.has_left:
+            return False
+        if ticket.deadline == math.inf or not self.is_too_late(ticket, others=self._chain.held):
+            return True
+        self._too_late += 1
+        ticket.refusal = "deadline"
+        ticket.ring()
+        return False
 
     def notify(self) -> None:
         self.dispatch()  # taking a ticket runs no code of the user's
@@ -113,13 +119,12 @@ class Performers(Pool):
 
     def _seat(self, ticket: Ticket, seat: Seat) -> None:
         seat.busy_since = self.now()
-        if self.latency is not None:
-            seat.arrived = seat.busy_since if ticket.arrived is None else ticket.arrived
+        seat.arrived = ticket.arrived
         ticket.seat = seat
         ticket.ring()
 
     def _arrival_of(self, seat: Seat) -> float | None:
-        return seat.arrived
+        return math.inf if seat.arrived is None else seat.arrived  # with none, it didn't wait
 
     def withdraw(self, ticket: Ticket) -> None:
         """Its caller has gone, after it was given a seat."""

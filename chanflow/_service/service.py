@@ -11,6 +11,7 @@ from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 
 from .._base.bell import Bell
 from .._base.calling import call_and_await
+from .._base.nothing import NOTHING
 from .._base.turns import current_turn, require_trio
 from .._chain.blocked import react, wait_for_room
 from .._chain.errors import ChainAborted, ChainFull
@@ -130,6 +131,8 @@ class Service(Generic[Request, Reply]):
             if (seat := ticket.seat) is None:
                 return None
             if self._is_batched:
+                if ticket.reply is not NOTHING and ticket.error is None:
+                    return ticket.reply
                 try:
                     return await ticket.outcome()
                 except BaseException:
@@ -148,6 +151,7 @@ class Service(Generic[Request, Reply]):
                 pool.running.remove(ticket)
                 pool.release(seat, (ticket,), was_cancelled=was_cancelled)
         finally:
+            label.item = None  # or the two would wait for the garbage collector
             if pool.is_keyed:
                 pool.free_place(ticket)
 
@@ -179,7 +183,8 @@ class Service(Generic[Request, Reply]):
             timeless = ticket.deadline == math.inf and chain.options.max_age is None
             while chain.holds(label):
                 await (ticket.wait() if timeless else self._wait_in_time(ticket, label))
-            await checkpoint_if_cancelled()
+            if ticket.reply is NOTHING:
+                await checkpoint_if_cancelled()
             if ticket.seat is None and ticket.refusal is None:
                 raise self._refusal()
         except BaseException:

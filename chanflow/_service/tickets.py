@@ -5,7 +5,8 @@ from types import TracebackType
 from typing import Any
 
 import trio
-from trio.lowlevel import Abort
+from outcome import Value
+from trio.lowlevel import Abort, reschedule
 
 from .._base.bell import Bell
 from .._base.nothing import NOTHING
@@ -26,19 +27,24 @@ class Ticket(Bell):
         reply: With ``error``, what a call in another task has come to.
     """
 
-    # Class attributes, since most tickets never need them.
+    __slots__ = (
+        "alarm", "arrived", "deadline", "error", "has_left", "label", "patience", "refusal", "reply",
+        "request", "seat",
+    )  # fmt: skip
+
     label: Label
-    seat: Seat | None = None
-    refusal: OverloadReason | None = None
-    deadline = patience = alarm = math.inf
-    arrived: float | None = None
-    has_left = False
-    reply: Any = NOTHING
-    error: tuple[Exception, TracebackType | None] | None = None
+    patience: float
 
     def __init__(self, request: Any) -> None:
         self._task = None
         self.request = request
+        self.seat: Seat | None = None
+        self.refusal: OverloadReason | None = None
+        self.deadline = self.alarm = math.inf
+        self.arrived: float | None = None
+        self.has_left = False
+        self.reply: Any = NOTHING
+        self.error: tuple[Exception, TracebackType | None] | None = None
 
     @property
     def callers(self) -> int:
@@ -60,7 +66,9 @@ class Ticket(Bell):
 
     def answer(self, reply: Any) -> None:
         self.reply = reply
-        self.ring()
+        if (task := self._task) is not None:  # `ring`, inlined
+            self._task = None
+            reschedule(task, Value(None))
 
     def fail(self, error: Exception) -> None:
         self.error = error, error.__traceback__

@@ -1,7 +1,6 @@
 """How long a pool's items wait and its calls take. Nothing here runs until someone asks."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 
 import attrs
 
@@ -58,48 +57,51 @@ class _Tally:
 
 
 class Latency:
-    """``arrival_of`` says when a seat's last item came, or None if its owner adds the waits."""
+    """Between samples, quick calls show only in the pool's totals of items and seconds.
 
-    def __init__(self, arrival_of: Callable[..., float | None], *, takes_lists: bool) -> None:
+    Attributes:
+        next_sample: Until then, `sample` needn't be called for quick calls.
+    """
+
+    def __init__(self, items: int, seconds: float, *, takes_lists: bool) -> None:
+        self.next_sample = 0.0
         self.waits = _Tally()
         self._calls = _Tally()
-        self._arrival_of = arrival_of
         self._takes_lists = takes_lists
-        self._next_sample = 0.0
         self._wait: float | None = None  # at the last sample
-        self._items = 0  # since then
-        self._seconds = 0.0
+        self._items, self._seconds = items, seconds  # the totals that have been tallied
 
-    def on_finished(self, seat: object, now: float, spent: float, items: int, last: float) -> None:
-        """``last`` is the last item's own time, if that was slow and the others weren't."""
-        if now < self._next_sample and spent < items * QUICK_SECONDS and not last:
-            self._items += items
-            self._seconds += spent
-            return
-        self._catch_up()
+    def sample(
+        self, now: float, arrival: float | None, items: int, spent: float, last: float
+    ) -> None:
+        """Tally a job that isn't in the totals yet. Its last item came at ``arrival``, if known.
+
+        ``last`` is that item's own time, if it was slow and the others weren't.
+        """
+        own = min(last, spent) if last else spent
         if self._takes_lists:
-            self._calls.add(own := spent)
+            self._calls.add(spent)
         elif last:
-            self._calls.add(own := min(last, spent))
-            self._items, self._seconds, items = items - 1, spent - own, 1
+            self._calls.add(own)
+            items = 1
         else:
             self._calls.add(spent / items, items)
-            own = spent
-        if (arrival := self._arrival_of(seat)) is not None:
-            wait = max(0.0, now - own - arrival)
-            self.waits.add(wait, items)
-            self._wait = max(0.0, wait - self._seconds)
+        self._items += items
+        self._seconds += own
+        if arrival is not None:
+            self.waits.add(wait := max(0.0, now - own - arrival), items)
+            self._wait = max(0.0, wait - (spent - own))
         if not self._takes_lists and own < items * QUICK_SECONDS:
-            self._next_sample = now + QUICK_SECONDS
+            self.next_sample = now + QUICK_SECONDS
 
-    def _catch_up(self) -> None:
-        if self._items:
-            self._calls.add(self._seconds / self._items, self._items)
+    def catch_up(self, items: int, seconds: float) -> None:
+        """Tally what the totals have gained."""
+        if count := items - self._items:
+            self._calls.add(max(0.0, seconds - self._seconds) / count, count)
             if self._wait is not None:
-                self.waits.add(self._wait, self._items)
-        self._items, self._seconds = 0, 0.0
+                self.waits.add(self._wait, count)
+        self._items, self._seconds = items, seconds
 
     def histograms(self) -> tuple[Histogram, Histogram]:
         """Of the waits, and of the calls."""
-        self._catch_up()
         return self.waits.snapshot(), self._calls.snapshot()

@@ -22,7 +22,7 @@ from .._base.turns import TURN_SECONDS, current_turn
 from .blame import Record
 from .bottom import Kind
 from .cores import Cores
-from .latency import Histogram, Latency
+from .latency import QUICK_SECONDS, Histogram, Latency
 from .offload.chunks import Chunk
 from .options import CallOptions
 from .throttle import Throttle
@@ -95,7 +95,7 @@ class Seat:
         self.busy_since: float | None = None  # moved forward by each rest
         self.resting_since: float | None = None
         self.failing_time = 0.0  # in its job's earlier attempts, while latency is measured
-        self.arrived: float | None = None  # its request, likewise, in a service
+        self.arrived: float | None = None  # its request, likewise, if it waited in a service
         self.position = 0  # of its job, in a pool that numbers them
         self.deadline = math.inf  # of its caller, in a service with a throttle
 
@@ -227,7 +227,13 @@ class Pool(ABC):
 
     def measure_latency(self) -> None:
         if self.latency is None:
-            self.latency = Latency(self._arrival_of, takes_lists=self.takes_lists)
+            self.latency = Latency(self._completed, self._call_time, takes_lists=self.takes_lists)
+
+    def histograms(self) -> tuple[Histogram, Histogram] | tuple[None, None]:
+        if self.latency is None:
+            return None, None
+        self.latency.catch_up(self._completed, self._call_time)
+        return self.latency.histograms()
 
     @abstractmethod
     def _arrival_of(self, seat: Seat) -> float | None:
@@ -236,21 +242,25 @@ class Pool(ABC):
     def finish(self, seat: Seat, items: int, last: float = 0.0) -> bool:
         """Account for a job of that many items. Say whether the seat may go straight on.
 
-        ``last`` is for `Latency.on_finished`.
+        ``last`` is for `Latency.sample`.
         """
         turn = self._turn
         clock = turn.now
         now = clock()
         spent: float = now - seat.busy_since  # type: ignore[operator]
         seat.busy_since = now
+        latency = self.latency
+        if latency is not None and items:
+            is_slow = spent >= items * QUICK_SECONDS or last or seat.failing_time
+            if is_slow or now >= latency.next_sample:
+                latency.catch_up(self._completed, self._call_time)
+                latency.sample(now, self._arrival_of(seat), items, spent + seat.failing_time, last)
+                seat.failing_time = 0.0
         self._call_time += spent
         if items:
             self._completed += items
             self.is_quick = spent < items * TURN_SECONDS
             self._call_time_squared += spent * spent / items
-            if self.latency is not None:
-                self.latency.on_finished(seat, now, spent + seat.failing_time, items, last)
-                seat.failing_time = 0.0
         self._jobs_to_pause = left = self._jobs_to_pause - 1
         if left and now <= turn.deadline:
             return self._live <= self.size
@@ -334,7 +344,7 @@ class Pool(ABC):
             else:
                 busy_time += seat.resting_since - seat.busy_since
                 resting_time += now - seat.resting_since
-        waits, calls = (None, None) if self.latency is None else self.latency.histograms()
+        waits, calls = self.histograms()
         return PoolStatistics(
             name=self.name,
             workers=self.size,

@@ -227,7 +227,7 @@ class PooledSegment(Driver):
         pool, intake = self._pool, self._pool.intake
         _, (step, entered, produced) = self.origin.count()
         received = self._received
-        waits, calls = (None, None) if pool.latency is None else pool.latency.histograms()
+        waits, calls = pool.histograms()
         figures = {
             "wait_times": waits,
             "call_times": calls,

@@ -207,13 +207,16 @@ class StagePool(TaskPool):
                 except Exception as error:
                     self.fail(job, error)
                 calls += 1
-                ended, slow = now(), 0.0
-                if self.latency is not None:
-                    slow, began = ended - began if ended - began > QUICK_SECONDS else 0.0, ended
-                if slow or calls == _TIMED_TOGETHER or ended > (due if singly else turn.deadline):
-                    if not self.finish(seat, calls, slow):
+                ended = now()
+                if self.latency is not None and ended - began > QUICK_SECONDS:
+                    if not self.finish(seat, calls, ended - began):
                         return
                     calls, due = 0, turn.deadline
+                elif calls == _TIMED_TOGETHER or ended > (due if singly else turn.deadline):
+                    if not self.finish(seat, calls):
+                        return
+                    calls, due = 0, turn.deadline
+                began = ended
                 job = intake.numbered.popleft() if intake.numbered else intake.take()
             self.finish(seat, calls)
 
