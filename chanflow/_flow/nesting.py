@@ -38,7 +38,8 @@ async def feed(plan: Plan, consume: Consumer, outer: Supervisor) -> None:
             while True:
                 await consume(map(anext, runs), True)
                 if not run._strict_chains():
-                    run._chain.take_more(at_hand := list[Any](), run._yield_every)
+                    at_hand: list[Any] = []
+                    run._chain.take_more(at_hand, run._yield_every)
                     await consume(iter(at_hand), False)
 
     if plan.is_tracked:

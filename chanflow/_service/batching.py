@@ -80,7 +80,8 @@ class Batchers(Performers):
         while (batch := self._forming) and (ticket := self._next_ticket()) is not NOTHING:
             self._add(batch, ticket)
             if self._forming is batch and not self.is_keyed:
-                self._chain.take_more(more := list[Ticket](), self._most - len(batch.tickets) - 1)
+                more: list[Ticket] = []
+                self._chain.take_more(more, self._most - len(batch.tickets) - 1)
                 for ticket in more:
                     if ticket.deadline == math.inf and not ticket.has_left:  # `_add`, inlined
                         batch.tickets[ticket] = None

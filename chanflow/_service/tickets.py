@@ -28,8 +28,8 @@ class Ticket(Bell):
     """
 
     __slots__ = (
-        "alarm", "arrived", "deadline", "error", "has_left", "label", "patience", "refusal", "reply",
-        "request", "seat",
+        "alarm", "arrived", "deadline", "error", "has_left", "label", "patience", "refusal",
+        "reply", "request", "seat",
     )  # fmt: skip
 
     label: Label

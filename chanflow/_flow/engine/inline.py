@@ -79,7 +79,7 @@ class InlineSegment(Driver):
         self._entry = self.origin  # the last step that is part of the source
         if shape.brakes is not None and not inputs:
             self._books = shared.books
-        self._is_async = False  # it has an `async def` stage
+        self._is_exclusive = False  # it has an `async def` stage, or a timer that no call may delay
         self._holders: list[Step] = []
         self._taken: Iterator[Any] = iter(())  # what is left of a list from the reader
         self._stopping = False
@@ -109,16 +109,17 @@ class InlineSegment(Driver):
             return self.reader.can_time_out and not any(step.calls for step in steps)
         if stage.fn is None:
             return True
-        if self._is_async or any(step.operator.goes_by_arrival for step in self._holders):
+        if self._is_exclusive:
             return False
-        return kind_of(stage.fn) != "async" or not (self._entry.next or self.reader.is_async)
+        return not (self._entry.next or self.reader.is_async) or kind_of(stage.fn) != "async"
 
     def add(self, stage: OperatorStage) -> Step:
         step = super().add(stage)
         self.name = f"{self.name} + {step.name}" if self.name else step.name
-        self._is_async |= stage.fn is not None and kind_of(stage.fn) == "async"
+        self._is_exclusive |= stage.fn is not None and kind_of(stage.fn) == "async"
         if stage.operator.holds_items:
             self._holders.append(step)
+            self._is_exclusive |= stage.operator.goes_by_arrival
         return step
 
     def _items_wanted(self, estimate: int) -> float:

@@ -79,7 +79,8 @@ class Wiring:
     def _open(self, plan: Plan) -> InlineSegment:
         shared, source = self._shared, plan.source
         reading = Reading(shared, plan.capacity, (), shared.books if plan.is_tracked else None)
-        shape, inputs = Shape(plan.capacity, plan.capacity), list[Link]()
+        shape = Shape(plan.capacity, plan.capacity)
+        inputs: list[Link] = []
         if source.scale > 1:
             shape = shape.rescaled(source.scale, 0)
         if plan.inputs:
@@ -88,7 +89,7 @@ class Wiring:
         elif plan.is_tracked and source.tracking is None:
             shape = shape._replace(brakes=())
 
-        def open_reader(ends: Sequence[LinkEnd[Any]]) -> Reader:
+        def open_reader(ends: "Sequence[LinkEnd[Any]]") -> Reader:
             reader = source.open(reading._replace(inputs=ends) if ends else reading)
             if self._prefix:
                 reader.name = self._prefix + reader.name

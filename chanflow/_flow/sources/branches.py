@@ -54,7 +54,8 @@ class _BranchesReader(MergeReader):
         results = []
         for other, rx in enumerate(self.inputs):
             if other != index and rx._chain.held:
-                rx._chain.take_more(items := list[Any](), self.at_once)
+                items: list[Any] = []
+                rx._chain.take_more(items, self.at_once)
                 results += self.alike(other, items)
         return results
 
