@@ -19,12 +19,17 @@ from .waiters import RestlessWaiter
 _PASSES_TO_STALL = 2
 
 
-async def wait_for_room(end: End[Any], item: Any, label: Any, policy: Overflow) -> Overflow | None:
-    """Queue until ``item`` is taken and return None, or return the policy to react with."""
+async def wait_for_room(
+    end: End[Any], item: Any, label: Any, policy: Overflow, since: float | None = None
+) -> Overflow | None:
+    """Queue until ``item`` is taken and return None, or return the policy to react with.
+
+    A policy's ``after`` counts from ``since``, or from now.
+    """
     chain = end._chain
     waiter = RestlessWaiter(end, item, label, policy)
     chain.enqueue_sender(waiter)
-    since = trio.current_time()
+    since = trio.current_time() if since is None else since
     evicting = False
     try:
         while waiter.outcome is None:

@@ -52,7 +52,10 @@ def _last_leg(subscriber: Subscriber, item: Any, errors: list[Exception]) -> Ite
     except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError, trio.Cancelled):
         subscriber.chain.drop([item], "overflow")  # a cancellation comes at the next checkpoint
     except ChainAborted as error:
-        if not subscriber.has_told_of_abort:
+        if subscriber.has_told_of_abort:
+            subscriber.chain.rejected -= 1
+            subscriber.chain.drop([item], "overflow")
+        else:
             subscriber.has_told_of_abort = True
             errors.append(error)
     except Exception as error:
@@ -155,12 +158,13 @@ class Broadcast(Closeable, trio.abc.SendChannel[T], Generic[T]):
         try:
             with scope:
                 async with hub.waiting:
+                    since = trio.current_time()  # for all, so that their waits don't add up
                     while obstacles := in_the_way(labels := hub.label(item, labels), given_up):
                         subscriber, policy = obstacles[0]
                         # If it unsubscribes, the next look tells.
                         with suppress(*LASTING_ERRORS):
                             if await wait_for_room(
-                                subscriber.tx, NOTHING, labels[subscriber], policy
+                                subscriber.tx, NOTHING, labels[subscriber], policy, since
                             ):
                                 given_up.add(subscriber)
                                 subscriber.stalled_at = subscriber.chain.delivered

@@ -213,8 +213,8 @@ class LabelledChain(Chain[T]):
             if ledger.counts[key] > ledger.count
         ]
         while self._used > bound and len(self.buffer) > 1:
-            victim = next(iter(self.buffer)) if self._index is None else self._index.victim()
-            losers.append(self.pop(victim))
+            victim = None if self._index is None else self._index.victim()
+            losers.append(self.pop(victim or next(iter(self.buffer))))
         self.peak = max(peak, self._used)
         return losers
 

@@ -173,8 +173,8 @@ class LatestIndex:
         if self.by_key[label.key] is label:
             del self.by_key[label.key]
 
-    def victim(self) -> Label:
-        return next(iter(self.by_key.values()))
+    def victim(self) -> None:
+        """The oldest item goes, whatever its place."""
 
 
 Index: TypeAlias = FifoIndex | PriorityIndex | RoundRobinIndex | LatestIndex

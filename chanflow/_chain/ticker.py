@@ -16,29 +16,28 @@ from .state import Chain
 class _Ticks(Chain[float]):
     """It buffers nothing, but works a tick out when it is asked for one."""
 
-    __slots__ = ("_now", "_period", "_start")
+    __slots__ = ("_clock", "_period", "_start")
 
     def __init__(self, period: float) -> None:
         super().__init__(ChainSettings(1, DropOldest(), "ticker"))  # so that no flow reads ahead
         self._period = period
-        self._now = trio.current_time
+        self._clock: trio.abc.Clock | None = None
         self.due = self._start = -math.inf
         with suppress(RuntimeError):  # outside trio, it starts when it is first read
             self._begin()
 
     def _begin(self) -> None:
-        self._now = trio.lowlevel.current_clock().current_time
-        self._start = self._now()
+        self._clock = clock = trio.lowlevel.current_clock()
+        self._start = clock.current_time()
         self.due = self._start + self._period
 
     def take(self, or_end: bool = True) -> float:
         tick: float = NOTHING
         if self.sealed:
             return super().take(or_end)
-        if (now := self._now()) < self.due:
-            return tick
-        if self._start == -math.inf:
+        if (clock := trio.lowlevel.current_clock()) is not self._clock:  # each run has its own
             self._begin()
+        if (now := clock.current_time()) < self.due:
             return tick
         count = math.floor((now - self._start) / self._period)
         count += self._start + (count + 1) * self._period <= now  # rounding

@@ -96,8 +96,8 @@ class Batchers(Performers):
             self._forming = None
             batch.ring()
         elif self._within and ticket.deadline < math.inf:
-            # It waits for company for at most half of the time that it has to spare.
-            due = (self._clock() + self._latest_starts(ticket)[0]) / 2
+            # It waits for company for at most half of what even a slow call would leave over.
+            due = (self._clock() + ticket.deadline - self._margins.slowest) / 2
             if due < batch.due:
                 batch.due = due
                 batch.ring()

@@ -4,6 +4,7 @@ A flight has a task of its own, which queues and calls as a caller would.
 """
 
 from collections.abc import Awaitable, Callable, Hashable
+from contextvars import ContextVar
 from typing import Any
 
 import trio
@@ -22,15 +23,28 @@ class _Flight(Ticket):
         self.passengers: dict[_Passenger, None] = {}
         self.scope = trio.CancelScope()
 
+    def is_awaited_by(self, other: "_Flight") -> bool:
+        seen, unseen = set(), [self]
+        while unseen:
+            if (flight := unseen.pop()) is other:
+                return True
+            seen.add(flight)
+            unseen += {each.owner for each in flight.passengers if each.owner} - seen
+        return False
+
     @property
     def callers(self) -> int:
         return len(self.passengers)
+
+
+_current = ContextVar[_Flight]("chanflow flight")
 
 
 class _Passenger(Ticket):
     def __init__(self, flight: _Flight) -> None:
         super().__init__(None)
         self._flight = flight
+        self.owner = _current.get(None)  # the flight whose handler is calling
         flight.passengers[self] = None
 
     def leave(self) -> None:
@@ -60,6 +74,11 @@ class Flights:
             flight = self._by_key[key] = _Flight(ticket.request)
             flight.deadline = deadline
             self._block.start(self._fly, key, flight)
+        elif (owner := _current.get(None)) is not None and owner.is_awaited_by(flight):
+            raise RuntimeError(
+                "a handler has called for a request whose shared call is waiting for that handler, "
+                "so neither could end; break the cycle, or give the two different coalesce keys"
+            )
         flight.deadline = max(flight.deadline, deadline)
         passenger = _Passenger(flight)
         try:
@@ -72,6 +91,7 @@ class Flights:
     @enable_ki_protection
     async def _fly(self, key: Hashable, flight: _Flight) -> None:
         reply, error = NOTHING, None
+        _current.set(flight)
         try:
             with flight.scope:
                 await checkpoint_if_cancelled()

@@ -8,9 +8,10 @@ finish ``P(call <= t) / mean(min(call, t))`` requests a second, and the *ample* 
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable
-from itertools import accumulate
+from itertools import accumulate, islice
 
 _CALLS_KEPT = 256
+_LATEST = 5
 _KEYS_KEPT = 256
 _NEARLY = 0.998
 _CUT_SHORT = 1.25  # a cancelled call counts as this much longer, so that a tight margin grows
@@ -20,12 +21,14 @@ class Margins:
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=_CALLS_KEPT)
         self._unseen = 0
-        self._margins = (0.0, 0.0)
+        self._median = self._ample = self._slowest = 0.0
+        self._typical: float | None = 0.0
         self._slow_by_key = OrderedDict[int, float]()  # by hash, to keep no key alive
 
     def add(self, seconds: float, was_cancelled: bool) -> None:
         self._times.append(seconds * _CUT_SHORT if was_cancelled else seconds)
         self._unseen += 1
+        self._typical = None
 
     def credit(self, key: Hashable) -> None:
         """The last call was for this key."""
@@ -36,12 +39,25 @@ class Margins:
 
     def of(self, key: Hashable) -> tuple[float, float]:
         """The typical and the ample margin. A key with quick calls doesn't pay for others'."""
-        if self._unseen * 16 > len(self._times):  # for every call, it would be slow
-            self._unseen, self._margins = 0, _margins(sorted(self._times))
+        typical = self._refresh()
         if (slow := self._slow_by_key.get(hash(key))) is None:
-            return self._margins
-        typical, ample = self._margins
-        return min(typical, slow), min(ample, 2 * slow)
+            return typical, self._ample
+        return min(typical, slow), min(self._ample, 2 * slow)
+
+    @property
+    def slowest(self) -> float:
+        self._refresh()
+        return self._slowest
+
+    def _refresh(self) -> float:
+        times = self._times
+        if self._unseen * 16 > len(times):  # for every call, it would be slow
+            self._unseen, self._slowest = 0, max(times)
+            self._median, self._ample = _margins(sorted(times))
+        if self._typical is None:  # the latest calls count too, so that a slow spell ends at once
+            latest = sorted(islice(reversed(times), _LATEST))
+            self._typical = min(self._median, latest[len(latest) // 2]) if len(latest) > 2 else 0.0
+        return self._typical
 
 
 def _margins(times: list[float]) -> tuple[float, float]:

@@ -40,7 +40,7 @@ class Performers(Pool):
         self._keyed = chain if isinstance(chain, KeyedChain) else None
         self.is_keyed = self._keyed is not None
         self._clock = trio.lowlevel.current_clock().current_time
-        self._full_since = -math.inf  # when the last idle seat was taken
+        self._backed_up_since = -math.inf  # when the queue was last empty
 
     def _next_ticket(self) -> Any:
         chain = self._chain
@@ -85,12 +85,15 @@ class Performers(Pool):
         return early if self._clock() < early else last
 
     def is_too_late(self, ticket: Ticket, *, others: int) -> bool:
-        """It is overload if others wait, and no seat has been idle for a deadline's length."""
+        """It is overload if others wait, and some have for as long as its whole deadline."""
         now, (early, last) = self._clock(), self._latest_starts(ticket)
         if now < early or now >= last:
             return now >= last
-        is_full = not self._idle and now - self._full_since > ticket.patience
-        return is_full and bool(others or self._chain.senders_waiting)
+        is_lasting = now - self._backed_up_since > ticket.patience
+        return is_lasting and bool(others or self._chain.senders_waiting)
+
+    def on_first_waiting(self) -> None:
+        self._backed_up_since = self._clock()
 
     async def call_throttled(
         self, handler: Callable[[Any], Any], seat: Seat, deadline: float, request: Any
@@ -110,8 +113,6 @@ class Performers(Pool):
     def _resume(self, seat: Seat, job: Any) -> None:
         if job is NOTHING:
             job = self._next_job(seat)
-        elif not self._idle:
-            self._full_since = self._clock()
         if job is RETIRE:
             self._vacate(seat)
         elif job is not NOTHING:

@@ -175,6 +175,8 @@ class Service(Generic[Request, Reply]):
         chain, label = self._chain, ticket.label
         if not self._is_batched:
             self._note_arrival(ticket)
+        if chain.held == (policy is None) and not chain.senders_waiting:
+            self._pool.on_first_waiting()
         try:
             if policy is not None and policy.after:
                 policy = await self._wait_for_room(ticket, policy)

@@ -103,7 +103,7 @@ class Model:
     def victims(self):
         """The items that DropOldest may evict."""
         if isinstance(self.order, cf.Fifo | cf.Latest):
-            return self.buffer[:1]
+            return [item for item in self.entered if item in self.buffer][:1]
         if isinstance(self.order, cf.Priority):
             return [max(self.buffer, key=lambda item: item.key)]
         longest = max(len(self.peers(item)) for item in self.buffer)

@@ -104,18 +104,19 @@ async def test_a_send_goes_on_when_a_subscriber_that_redirects_closes(nursery):
 @pytest.mark.parametrize("policy", [cf.Abort, lambda: cf.Redirect(cf.open_chain(0, cf.Abort())[0])])
 async def test_only_the_send_that_aborts_a_subscriber_raises(policy):
     broadcast = cf.Broadcast()
-    _rx, other = broadcast.subscribe(0, policy()), broadcast.subscribe(9)
+    rx, other = broadcast.subscribe(0, policy()), broadcast.subscribe(9)
     with pytest.raises(cf.ChainAborted):
         await broadcast.send(1)
     await broadcast.send(2)
     broadcast.send_nowait(3)
-    assert drain(other) == [1, 2, 3]
+    assert drain(other) == [1, 2, 3] and rx.statistics().rejected == 1
 
 
 @pytest.mark.parametrize("after", [0, 5])
 async def test_a_slow_subscriber_is_disconnected(after, autojump_clock):
     broadcast = cf.Broadcast()
     slow, other = broadcast.subscribe(2, cf.Disconnect(after)), broadcast.subscribe(9)
+    _also_stuck = [broadcast.subscribe(2, cf.Disconnect(after)) for _ in range(9)]
     await broadcast.send_many(range(5))
     assert (trio.current_time(), broadcast.statistics().subscribers) == (after, 1)
     assert drain(other) == list(range(5)) and await slow.receive_many(9) == [0, 1]

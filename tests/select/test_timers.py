@@ -5,7 +5,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 import chanflow as cf
-from tests.helpers import filled, measuring_memory, sleeper, start
+from tests.helpers import filled, measuring_memory, run_virtually, sleeper, start
 
 
 async def test_none_is_skipped():
@@ -103,7 +103,12 @@ def test_a_flow_reads_no_tick_ahead():
             await run.wait()
 
     flow = cf.source(cf.ticker(1)).map(sleeper(10.25))
-    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    run_virtually(main)
+
+
+def test_a_ticker_starts_again_in_each_trio_run():
+    ticks = cf.ticker(1)
+    assert [run_virtually(ticks.receive) for _ in range(2)] == [1, 1]
 
 
 async def test_tickers_that_are_dropped_leave_nothing_behind(autojump_clock):

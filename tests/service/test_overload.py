@@ -1,11 +1,12 @@
 import itertools
 import random
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
 
 import chanflow as cf
-from tests.service.overload import chanflow_service, goodput, simulate
+from tests.service.overload import WORKERS, chanflow_service, goodput, simulate
 
 
 @pytest.mark.parametrize("load", [2, 10])
@@ -76,3 +77,26 @@ async def test_a_tenant_with_quick_calls_does_not_pay_for_a_hogs(autojump_clock)
         for _ in range(6):
             nursery.start_soon(quiet)
     assert service.statistics().completed == 47
+
+
+@pytest.mark.parametrize("load", [2, 10])
+def test_a_key_that_is_overloaded_keeps_doing_useful_work(load):
+    @asynccontextmanager
+    async def keyed(handler):
+        async with cf.open_service(handler, 9, key=str, per_key=WORKERS) as service:
+            yield service.call
+
+    assert goodput(keyed, load, seed=0, length=150) >= 0.9
+
+
+async def test_a_slow_spell_is_soon_forgotten(autojump_clock):
+    async def call():
+        with trio.fail_after(1):
+            await service.call(0.05)
+
+    async with cf.open_service(trio.sleep, 1) as service, trio.open_nursery() as nursery:
+        for seconds in [5] * 200 + [0.05] * 3:
+            await service.call(seconds)
+        for _ in range(10):
+            nursery.start_soon(call)
+    assert service.statistics().completed == 213

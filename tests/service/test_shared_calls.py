@@ -134,6 +134,18 @@ async def test_a_shared_call_waits_for_its_most_patient_caller(options, autojump
     assert type(hasty.error) is trio.TooSlowError
 
 
+async def test_calls_that_would_wait_for_each_other_fail(autojump_clock, nursery):
+    async def handler(request):
+        await trio.sleep(1)
+        return await service.call(-request)
+
+    async with cf.open_service(handler, coalesce=str) as service:
+        calls = [await start(nursery, service.call, request) for request in (1, -1)]
+        await trio.sleep(9)
+    await wait_all_tasks_blocked()
+    assert all("break the cycle" in str(call.error) for call in calls)
+
+
 async def test_a_request_counts_for_its_key_until_its_batch_ends(autojump_clock, nursery):
     handler = Recorder(9)
     async with cf.open_service(handler, batch=2, within=1, key=str.lower) as service:
