@@ -16,6 +16,10 @@ class Refused(Exception):
         self.kind = kind
 
 
+class Unspecified(Exception):
+    """Several quotas have got room at one instant, and their senders may go in any order."""
+
+
 class Model:
     def __init__(self, capacity, policy, limit, order, max_age, weighed):
         self.capacity, self.policy, self.limit = capacity, policy, limit
@@ -30,6 +34,7 @@ class Model:
         self.failed = self.aborted = self.disconnected = False
         self.counts = Counter()
         self.expired = 0
+        self.were_over_quota = set()
         self.peak = 0
         self.drops, self.spilled = [], []
         self.results = {}  # by call: an item, None, or an exception class
@@ -81,6 +86,7 @@ class Model:
             self.key_turns.append(item.key)
 
     def remove(self, item):
+        self.were_over_quota |= {each for each in self.senders if self.over_quota(each.item)}
         self.buffer.remove(item)
         if not self.peers(item):
             if self.key_turns[0] == item.key:
@@ -123,7 +129,10 @@ class Model:
 
     def admit(self):
         self.peak = max(self.peak, self.weight(self.buffer))
-        sender = next((each for each in self.senders if not self.over_quota(each.item)), None)
+        free = [each for each in self.senders if not self.over_quota(each.item)]
+        if len({each.item.key for each in free if each in self.were_over_quota}) > 1:
+            raise Unspecified
+        sender = next(iter(free), None)
         if sender is not None and self.fits(sender.item):
             self.senders.remove(sender)
             self.push(sender.item)
@@ -175,7 +184,8 @@ class Model:
         if over_quota:
             self.drop(self.remove(self.peers(item)[0]), "overflow")
         while self.weight(self.buffer) > bound and len(self.buffer) > 1:
-            victim, _ = really_dropped[len(self.drops)]  # ties are the chain's to break
+            evicted = (item for item, reason in really_dropped if reason == "overflow")
+            victim = next(item for item in evicted if item in self.buffer)  # it may break ties
             assert victim in self.victims()
             self.drop(self.remove(victim), "overflow")
         self.admit()

@@ -9,13 +9,13 @@ from operator import attrgetter
 
 import attrs
 import trio
-from hypothesis import settings
+from hypothesis import reject, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from trio.testing import MockClock, wait_all_tasks_blocked
 
 import chanflow as cf
-from tests.chain.model import Item, Model, Refused, Waiting
+from tests.chain.model import Item, Model, Refused, Unspecified, Waiting
 from tests.helpers import Boom, Call, Drops
 
 key_of = attrgetter("key")
@@ -55,9 +55,12 @@ def make_policy(kind, after, spill):
 def in_trio(method):
     @functools.wraps(method)
     def call(self, **arguments):
-        return trio.from_thread.run(
-            functools.partial(method, self, **arguments), trio_token=self.token
-        )
+        try:
+            return trio.from_thread.run(
+                functools.partial(method, self, **arguments), trio_token=self.token
+            )
+        except Unspecified:
+            reject()
 
     return call
 
