@@ -12,6 +12,7 @@ nav:
   - refusals.md
   - overload.md
   - observing.md
+  - recipes.md
   - from-trio.md
   - comparison.md
   - performance.md

@@ -12,7 +12,7 @@ from .end import End
 from .errors import ChainAborted, ChainFull
 from .overflow import BLOCK, Abort, Disconnect, DropNewest, DropOldest, Overflow, Redirect, Reject
 from .state import Chain
-from .waiters import RestlessWaiter
+from .waiters import NO_ROTA, RestlessWaiter, Rota, Stall
 
 # A task's steps can fall at either end of a pass, so it takes two yields to be sure
 # that every other runnable task has had a step.
@@ -27,6 +27,8 @@ async def wait_for_room(
     A policy's ``after`` counts from ``since``, or from now.
     """
     chain = end._chain
+    if chain.stall_rota is NO_ROTA:
+        chain.stall_rota, chain.expiry_rota = Rota(), Rota()
     waiter = RestlessWaiter(end, item, label, policy)
     chain.enqueue_sender(waiter)
     since = trio.current_time() if since is None else since
@@ -86,6 +88,7 @@ async def _watch_for_stall(chain: Chain[Any], waiter: RestlessWaiter) -> None:
         else:
             passes += 1
     chain.expire()
+    chain.stall = Stall(delivered, chain.options.yield_every)
     for member in chain.stall_rota.members:
         member.stalled = True
         member.nudge()

@@ -38,6 +38,10 @@ class Gate(Protocol):
 
     is_open: bool
 
+    @property
+    def free_room(self) -> int:
+        """It needn't hear of a buffer up to this long. If that falls, it closes the shortcuts."""
+
     def moved(self, sent: bool) -> None:
         """An item came in (``sent``), or the fill changed for another reason."""
 

@@ -13,7 +13,7 @@ from .._base.turns import require_trio
 from .blocked import react, react_patiently, wait_for_room
 from .end import End
 from .errors import LASTING_ERRORS, yield_before_raising
-from .overflow import Block, Overflow, RedirectTarget
+from .overflow import Block, Overflow, Redirect, RedirectTarget
 from .state import Chain
 from .statistics import ChainStatistics
 from .threads import ThreadSendChain
@@ -68,7 +68,13 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
                 await yield_before_raising(error)
                 raise
             if policy is not None:
-                await self._wait(value, label, policy)
+                is_patient = policy.after or chain.senders or chain.passes_owed
+                if is_patient or chain.stall is None or not chain.stall.holds(chain.delivered):
+                    await self._wait(value, label, policy)
+                elif type(policy) is Redirect:
+                    await react_patiently(chain, value, label, policy)
+                else:
+                    react(chain, value, label, policy)
                 return
         # Turn.spend, inlined: the call would cost a fifth of the whole send.
         turn = self._turn

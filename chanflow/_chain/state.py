@@ -33,7 +33,7 @@ from .hooks import Gate, Listener, Loan
 from .options import ChainSettings, DropReason
 from .overflow import BLOCK, Overflow
 from .statistics import ChainStatistics
-from .waiters import Rota, Waiter
+from .waiters import NO_ROTA, Stall, Waiter
 
 T = TypeVar("T")
 
@@ -78,6 +78,7 @@ class Chain(Generic[T]):
         "send_loan",
         "senders",
         "sends_queued",
+        "stall",
         "stall_rota",
         "take_loan",
     )  # fmt: skip
@@ -98,8 +99,8 @@ class Chain(Generic[T]):
         self.gate: Gate | None = None
         self.send_loan: Loan | None = None
         self.take_loan: Loan | None = None
-        self.stall_rota = Rota()
-        self.expiry_rota = Rota()
+        self.stall_rota = self.expiry_rota = NO_ROTA  # until a sender needs them
+        self.stall: Stall | None = None
         self.next_expiry = math.inf  # no buffered item expires before this
         self.due = math.inf  # when an item will be there with no sender to say so, as in a ticker
         self.open_senders = self.open_receivers = 0
@@ -223,9 +224,10 @@ class Chain(Generic[T]):
             self.push(item, label)
             if self.listeners:
                 self.notify_listeners()
-            elif self.plain and gate is None and (arrivals is None or arrivals.may_skip()):
+            elif self.plain and (arrivals is None or arrivals.may_skip()):
                 popping = self.quick or self.take_loan is not None
-                self.room = self.peak if popping and self.peak < self.capacity else self.capacity
+                most = self.capacity if gate is None else gate.free_room
+                self.room = self.peak if popping and self.peak < most else most
         if gate is not None:
             gate.moved(True)
         return None
@@ -268,7 +270,7 @@ class Chain(Generic[T]):
         if self.buffer:
             item = self.pop()
             self.delivered += 1
-            if self.senders or self.gate is not None:
+            if self.senders or (self.gate is not None and not self.gate.free_room):
                 self.settle()
             elif self.plain:
                 self.quick = True

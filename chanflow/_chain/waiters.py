@@ -12,6 +12,7 @@ import trio
 from outcome import Outcome
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
+from .._base.turns import TURN_SECONDS, current_turn
 from .overflow import BLOCK, Overflow
 
 
@@ -120,3 +121,22 @@ class Rota:
     def nudge(self) -> None:
         if self._on_duty is not None:
             self._on_duty.nudge()
+
+
+NO_ROTA = Rota()  # nobody joins it
+
+
+class Stall:
+    """Proof that a chain's receivers are stuck. It is good for one turn, if nothing is taken."""
+
+    __slots__ = ("_delivered", "_now", "_sends", "_until")
+
+    def __init__(self, delivered: int, sends: int) -> None:
+        self._delivered = delivered
+        self._sends = sends
+        self._now = current_turn().now
+        self._until = self._now() + TURN_SECONDS
+
+    def holds(self, delivered: int) -> bool:
+        self._sends -= 1
+        return delivered == self._delivered and self._sends > 0 and self._now() < self._until

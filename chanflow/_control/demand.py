@@ -19,6 +19,8 @@ class Demand:
         adjust: Lets a reader that knows how many items it can use correct the estimate.
     """
 
+    free_room = 0
+
     def __init__(
         self,
         strict_chains: tuple[Chain[Any], ...],

@@ -11,6 +11,7 @@ from .._base.checks import check_type
 from .._chain.send import check_paceable
 from .._chain.state import Chain
 from .decisions import DecisionLog
+from .policies.pacing import Watermarks
 from .policies.protocols import PacingPolicy, PacingSample
 
 _SHORTEST_HOLD = 1e-9  # less may not move the clock
@@ -47,6 +48,12 @@ class PacingGate:
         self._error: Exception | None = None
         chain.set_gate(self)
 
+    @property
+    def free_room(self) -> int:
+        if type(self.policy) is not Watermarks or not self.is_open:
+            return 0
+        return max(0, int(self.policy.pause * self._chain.capacity) - 1)
+
     def ran_dry(self) -> None:
         pass
 
@@ -75,6 +82,7 @@ class PacingGate:
     def _set_open(self, is_open: bool) -> None:
         if is_open != self.is_open:
             self.is_open = is_open
+            self._chain.close_shortcuts()
             callback = self._on_resume if is_open else self._on_pause
             if callback is not None:
                 call_interruptibly(callback)

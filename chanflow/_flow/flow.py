@@ -37,7 +37,7 @@ from .._control.steering import check_can_grow
 from .._workers.resources import Resource
 from .branching import forked
 from .engine.lifetime import Execution
-from .engine.outlets import ChannelOutlet, Collecting, Outlet
+from .engine.outlets import ChannelOutlet, Collecting, Destination, Outlet
 from .nesting import feed
 from .operators.aggregate import Aggregate, Aggregating, Folding
 from .operators.base import Operator
@@ -587,12 +587,12 @@ class Flow(Feeder, Generic[T]):
         return (await Execution(plan, Outlet(deque(maxlen=0))).run_to_the_end()).statistics()
 
     @enable_ki_protection
-    async def into(self, tx: trio.abc.SendChannel[T]) -> RunStatistics:
+    async def into(self, tx: Destination[T]) -> RunStatistics:
         """Run the flow, send its results on ``tx``, and return the run's statistics.
 
         This closes ``tx``, or fails it if the run fails. To keep it open, pass a clone.
         """
-        check_type("tx", tx, trio.abc.SendChannel, "a send channel")
+        check_type("tx", tx, Destination, "a send channel or stream")
         outlet = ChannelOutlet(tx)
         await tx.__aenter__()
         try:

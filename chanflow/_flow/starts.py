@@ -4,8 +4,6 @@ import inspect
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
-import trio
-
 from .._base.checks import (
     check_count,
     check_no_yield,
@@ -51,7 +49,7 @@ def source(
     resume: Path | None = None,
     key: Callable[[T], object] | None = None,
 ) -> Flow[T]:
-    """Start a flow from an iterable, an async iterable or a receive channel.
+    """Start a flow from an iterable, an async iterable, or a receive channel or stream.
 
     The run closes the iterator or the channel when it is done with it.
 
@@ -85,7 +83,7 @@ def source(
         if not isinstance(items, Iterable):
             raise TypeError("run_in is for sources that block, and this one is async; drop it")
         reader = ThreadReader
-    elif isinstance(items, trio.abc.ReceiveChannel):
+    elif hasattr(items, "receive") and isinstance(items, AsyncIterable):
         reader = ChannelReader
         if isinstance(items, Receiver):
             items._check_can_share("source()")

@@ -72,9 +72,11 @@ class _Sending(Case[Any]):
     _item: Any
 
     def _try(self) -> tuple[Any, Any]:
-        self._end._check_open()
-        chain = self._end._chain
-        label = chain.label(self._item)
+        end = self._end
+        if end._closed:
+            raise end._closed_error()
+        chain = end._chain
+        label = None if chain.plain else chain.label(self._item)
         return None if chain.offer(self._item, label) is None else NOTHING, label
 
     def _enqueue(self, waiter: Waiter) -> None:

@@ -22,7 +22,7 @@ async def test_one_on_drop_call_for_each_dropped_item(capacity, policy, options)
 
 
 async def test_it_reacts_after_two_idle_passes(mock_clock):
-    tx, _rx = filled([0], overflow=cf.DropNewest())
+    tx, _rx = filled([0], overflow=cf.DropNewest(), yield_every=1)
     async with counting_passes() as counter:
         await tx.send_many(range(100))
     assert 199 <= counter.passes <= 201

@@ -161,3 +161,16 @@ async def test_a_wait_starts_a_new_turn(mock_clock):
         for _ in range(60):
             await rx.receive()
         assert steps.count == 0
+
+
+async def test_a_receiver_that_is_known_to_be_stuck_is_not_waited_for_again(mock_clock):
+    tx, rx = cf.open_chain(1, cf.DropNewest())
+    async with counting_passes() as counter:
+        await tx.send_many(iter(range(641)))
+    assert rx.statistics().dropped == 640 and 10 <= counter.passes <= 40
+    mock_clock.jump(1)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(cf.source(rx).collect)
+        with tx:
+            await tx.send_many(iter(range(999)))
+    assert rx.statistics().dropped == 640

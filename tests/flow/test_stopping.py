@@ -3,6 +3,7 @@
 import queue
 import threading
 
+import anyio
 import pytest
 import trio
 
@@ -198,3 +199,17 @@ async def test_stop_costs_nothing_of_what_is_flushed_before_a_sources_failure(au
             results = [await run.receive()]
             await run.receive()
     assert results == [[1]]
+
+
+async def test_anyios_streams_as_source_and_destination():
+    (tx, rx), (out, results) = (anyio.create_memory_object_stream(500) for _ in range(2))
+    with tx, results:
+        for item in range(500):
+            tx.send_nowait(item)
+        async with cf.source(rx).map(echo).open() as run:
+            first = await run.receive()
+            run.stop()
+            await cf.concat(cf.source([first]), cf.source(run)).into(out)
+        assert [item async for item in results] == list(range(500))
+        with pytest.raises(anyio.BrokenResourceError):
+            tx.send_nowait(0)

@@ -17,7 +17,7 @@ from ..._chain.state import Chain
 from ..stages import BufferStage
 from ..tracking.tracker import Envelope, Tracker
 from .links import Buffer, Sender
-from .outlets import ChannelOutlet, Collecting, Outlet
+from .outlets import ChannelOutlet, Collecting, Destination, Outlet
 
 
 def tracked_outlet(outlet: Outlet, tracker: Tracker) -> Outlet:
@@ -43,7 +43,7 @@ class _Sink:
 
 
 class _Unpacking(trio.abc.SendChannel[Envelope]):
-    def __init__(self, tx: trio.abc.SendChannel[Any], tracker: Tracker) -> None:
+    def __init__(self, tx: Destination[Any], tracker: Tracker) -> None:
         self._tx = tx
         self._tracker = tracker
 

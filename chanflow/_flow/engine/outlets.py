@@ -2,14 +2,23 @@
 
 import math
 import sys
-from typing import Any, Protocol
-
-import trio
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import current_turn
 from ..._chain.errors import yield_before_raising
 from ..._chain.send import SendChain
+
+T_contra = TypeVar("T_contra", contravariant=True)
+
+
+@runtime_checkable
+class Destination(Protocol[T_contra]):
+    """A send channel of trio's, or a send stream of anyio's."""
+
+    async def send(self, item: T_contra, /) -> None: ...
+    async def __aenter__(self) -> Any: ...
+    async def __aexit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
 
 
 class Asking(Protocol):
@@ -86,7 +95,7 @@ class ChannelOutlet(Outlet):
     passes = 2  # a busy reader makes room within these, and they cost less than queueing
     slack = 1  # how many more results may gather than the channel has room for
 
-    def __init__(self, tx: trio.abc.SendChannel[Any]) -> None:
+    def __init__(self, tx: Destination[Any]) -> None:
         super().__init__([])
         self._turn = current_turn()
         self.blocked = Stopwatch(self._turn.now)

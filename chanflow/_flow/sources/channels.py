@@ -12,6 +12,10 @@ from ..._chain.receive import Receiver
 from .base import Reader, Reading
 from .iterables import IterableReader
 
+# By name, since anyio's streams have their own, and anyio isn't imported.
+_RECEIVERS = ("open_receive_channels", "open_receive_streams")
+_NOTHING_MORE = {"WouldBlock", "EndOfChannel", "EndOfStream", "ClosedResourceError"}
+
 
 class ChainReader(Reader):
     """Takes each item when its call is about to start, so that the rest wait in the chain."""
@@ -59,15 +63,14 @@ class ChannelReader(IterableReader):
         if not (hasattr(channel, "receive_nowait") and hasattr(channel, "close")):
             return
         statistics = channel.statistics() if hasattr(channel, "statistics") else None
-        if getattr(statistics, "open_receive_channels", 1) > 1:
+        if any(getattr(statistics, name, 1) > 1 for name in _RECEIVERS):
             return
         try:
             while True:
                 self._accepted.append(channel.receive_nowait())
-        except (trio.WouldBlock, trio.EndOfChannel, trio.ClosedResourceError):
-            pass
         except Exception as error:
-            self._error = error
+            if _NOTHING_MORE.isdisjoint(kind.__name__ for kind in type(error).__mro__):
+                self._error = error
         close(channel, self._reading.supervisor.fail)
 
     async def read(self, in_bulk: int) -> Any:
