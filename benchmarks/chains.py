@@ -193,7 +193,7 @@ OPTIONS = {
 }
 
 JOBS = [
-    beside_trio("chain, capacity 128", 128, 6.5, 10),
+    beside_trio("chain, capacity 128", 128, 7, 10),
     beside_trio("chain, capacity 16", 16, 4, 6),
     beside_trio("chain, capacity 0", 0, 1.15, 1.5, sizes=(5_000, 50_000)),
     beside_trio("chain, 50 senders and 50 receivers", 128, pairs=50),
@@ -225,6 +225,8 @@ JOBS = [
             "trio, by hand",
             on_trio(overload_by_hand, True),
             (2_000, 20_000),
+            1,
+            3,
         )
         for policy in (cf.DropNewest, cf.DropOldest, cf.Reject, cf.Redirect)
     ),
@@ -240,6 +242,8 @@ JOBS = [
         TRIO,
         on_trio(open_many, trio.open_memory_channel),
         (500, 10_000),
+        0.8,
+        1,
     ),
     Job("resize", on_trio(resized), "trio.CapacityLimiter", on_trio(resized_limiter)),
     *(
@@ -265,8 +269,9 @@ JOBS = [
             f"{TRIO}, unpaced",
             on_trio(pump, trio.open_memory_channel, 128),
             (2_000, 20_000),
+            *targets,
         )
-        for policy in (cf.Watermarks(), cf.Smooth())
+        for policy, targets in ((cf.Watermarks(), (3, 6)), (cf.Smooth(), ()))
     ),
     Job(
         "Broadcast to 100",

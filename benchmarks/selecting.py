@@ -201,7 +201,12 @@ JOBS = [
         aim=0.8,
     ),
     Job(
-        "select_nowait, send or receive", on_trio(polled), "trio, by hand", on_trio(polled_by_hand)
+        "select_nowait, send or receive",
+        on_trio(polled),
+        "trio, by hand",
+        on_trio(polled_by_hand),
+        floor=0.5,
+        aim=1,
     ),
     Job(
         "cold message's latency",

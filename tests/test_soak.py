@@ -28,7 +28,7 @@ class Graph:
         self.threads = rng.random() < 0.2  # these need real time
         self.chains, self.runs, self.services, self.pools = [], [], [], []
         self.in_hand = 0  # taken by the test's own code, and not yet passed on
-        self.reached = []
+        self.reached, self.inboxes = [], []
 
     def chain(self):
         rng = self.rng
@@ -40,6 +40,7 @@ class Graph:
                     cf.Limit(3, rng.choice([cf.Block(), cf.DropOldest()]), key=lambda n: n % 4)
                 ]
             },
+            {"order": cf.Latest(lambda n: n % 50)},
             {"max_age": 0.5},
             {"weigh": lambda n: n % 3},
             *[{}] * 8,
@@ -65,11 +66,29 @@ class Graph:
         self.in_hand -= 1
 
     async def by_flow(self, rx, tx):
-        rng, flow = self.rng, cf.source(rx, capacity=self.rng.choice([1, 64]))
+        rng = self.rng
+        flow = self.stages(cf.source(rx, capacity=rng.choice([1, 64])))
+        async with flow.open() as run:
+            self.runs.append(run)
+            if rng.random() < 0.3:
+                run.measure_latency()
+            async for item in run:
+                await self.pass_on(item, tx)
+
+    def stages(self, flow):
+        rng = self.rng
         for _ in range(rng.randint(1, 3)):
             options = {"on_error": rng.choice([None, id]), "ordered": rng.random() < 0.5}
             if self.threads:
                 flow = flow.map(self.check, workers=2, run_in="thread", **options)
+            elif rng.random() < 0.15:
+                flow = flow.route(lambda n: n % 3, {0: self.stages}, default=lambda f: f)
+            elif rng.random() < 0.15:
+                flow = flow.batch(5, within=0.2, key=lambda n: n % 4, max_keys=3).flat_map(list)
+            elif rng.random() < 0.1:
+                flow = (
+                    cf.concat(cf.source([]), flow).scan(lambda _, n: n, None).distinct(remember=9)
+                )
             elif rng.random() < 0.3:
                 flow = flow.map(rng.choice([self.check, self.work])).buffer(8, cf.DropOldest())
             else:
@@ -78,9 +97,52 @@ class Graph:
                     [{}, {"key": lambda n: n % 7}, {"timeout": 9, "retry": cf.Retry(2)}]
                 )
                 flow = flow.map(self.work, workers=workers, **options, **extra)
-        async with flow.open() as run:
-            self.runs.append(run)
-            async for item in run:
+        return flow
+
+    async def by_tracked_flow(self, rx, tx):
+        """Branches may each lose an item, so here it is the source that counts."""
+
+        def ack(items):
+            assert not unsent.intersection(items)
+            unsettled.difference_update(items)
+
+        async def send(item):
+            await tx.send(item)
+            unsent.remove(item)
+            self.in_hand -= 1
+
+        async def items():
+            async for item in rx:
+                self.in_hand += 1
+                unsent.add(item)
+                unsettled.add(item)
+                yield item
+
+        unsettled, unsent = set(), set()
+        flow = cf.source(items(), ack=ack, nack=unsettled.difference_update).tee(
+            lambda f: f.map(self.work, workers=3).map(send),
+            lambda f: f.aggregate(max, int, every=0.5, key=bool),
+            lambda f: f.debounce(0.1).take(3),
+        )
+        try:
+            await flow.run()
+        finally:
+            assert not unsettled
+
+    async def by_broadcast(self, rx, tx):
+        async def publish(end):
+            with end:
+                async for item in rx:
+                    await self.pass_on(item, end)
+
+        with cf.Broadcast(replay=2) as room:
+            inbox, _stuck = room.subscribe(8), room.subscribe(4, cf.Disconnect())
+            ends = room.clone(), room.clone()
+        self.inboxes.append(inbox)
+        async with trio.open_nursery() as nursery:
+            for end in ends:
+                nursery.start_soon(publish, end)
+            async for item in inbox:
                 await self.pass_on(item, tx)
 
     async def by_selector(self, rx, tx):
@@ -91,9 +153,10 @@ class Graph:
                 await self.pass_on(item, tx)
 
     async def by_select(self, rx, tx):
-        with contextlib.suppress(trio.EndOfChannel):
-            while True:
-                item = await cf.select(cf.receiving(rx), cf.receiving(rx))
+        timers = cf.receiving(cf.ticker(0.7), lambda _: None), cf.after(0.3), None
+        case = cf.receiving(rx, on_end=lambda: "end")
+        while (item := await cf.select(case, case, *timers)) != "end":
+            if item is not None:
                 self.in_hand += 1
                 await cf.select(cf.sending(tx, item))
                 self.in_hand -= 1
@@ -113,8 +176,15 @@ class Graph:
                 ):
                     await self.pass_on(item, tx, service.call)
 
+        async def work_on_all(items):
+            return [await self.work(item) for item in items]
+
+        options = self.rng.choice(
+            [{}, {"coalesce": abs}, {"batch": 3}, {"batch": 4, "within": 0.01}]
+        )
+        handler = work_on_all if "batch" in options else self.work
         async with (
-            cf.open_service(self.work, 2, 2, max_age=1) as service,
+            cf.open_service(handler, 2, 2, max_age=1, **options) as service,
             trio.open_nursery() as nursery,
         ):
             self.services.append(service)
@@ -151,6 +221,8 @@ class Graph:
         ways = [
             self.by_flow,
             self.by_flow,
+            self.by_tracked_flow,
+            self.by_broadcast,
             self.by_selector,
             self.by_select,
             self.by_pool,
@@ -175,7 +247,7 @@ class Graph:
             (trio.run if self.threads else run_virtually)(self.main)
         except* EXPECTED:
             pass
-        chains = [tx.statistics() for tx in self.chains]
+        chains = [tx.statistics() for tx in self.chains + self.inboxes]
         lost = sum(each.dropped + each.held for each in chains)
         lost += sum(run.statistics().lost for run in self.runs)
         assert chains[0].offered == len(self.reached) + lost + self.in_hand

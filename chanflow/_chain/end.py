@@ -64,6 +64,8 @@ class Closeable(ABC):
 class End(Closeable, Generic[T_co]):
     __slots__ = ("__weakref__", "_chain", "_closed", "_served", "_turn", "_waiters", "_yield_every")
 
+    _has_envelopes = False  # see `Receiver._unpack`
+
     def __init__(self, chain: Chain[Any]) -> None:
         self._chain = chain
         self._closed = False
@@ -92,7 +94,7 @@ class End(Closeable, Generic[T_co]):
     def _mark_closed(self) -> None:
         self._closed = True
         self._chain.close_shortcuts()
-        for waiter in list(self._waiters):
+        for waiter in list(self._waiters) if self._waiters else ():
             if waiter in self._waiters:  # a select leaves with all its cases at once
                 self._dequeue(waiter)
                 waiter.wake(Error(self._closed_error()))

@@ -146,6 +146,17 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
                 fits = int(min(_SLICE_LENGTH, max(0, chain.capacity - len(chain.buffer))))
                 sent += chain.extend(items[sent : sent + fits])
 
+    def _offer(self, item: T) -> tuple[Any, Any]:
+        """For `select`: None if it was sent, or else NOTHING, and the item's label."""
+        chain = self._chain
+        if self._closed:
+            raise self._closed_error()
+        if len(chain.buffer) < chain.room:
+            chain.buffer.append(item)
+            return None, None
+        label = chain.label(item)
+        return None if chain.offer(item, label) is None else NOTHING, label
+
     def _send_ready(self, items: list[Any]) -> None:
         """Send, and take out of ``items``, those at its front that need no wait."""
         if not self._closed:

@@ -400,7 +400,8 @@ class Chain(Generic[T]):
             self.take_loan.recall()
 
     def close_shortcuts(self) -> None:
-        self.recall_loans()
+        if self.send_loan or self.take_loan:
+            self.recall_loans()
         self.room = 0
         self.quick = self.open_road = False
 
@@ -441,7 +442,8 @@ class Chain(Generic[T]):
     def discard_all(self, reason: DropReason) -> None:
         """Nothing will be received any more."""
         self._refuse_senders()
-        self.drop([self.pop() for _ in range(len(self.buffer))], reason)
+        if self.buffer:
+            self.drop([self.pop() for _ in range(len(self.buffer))], reason)
 
     def abort(self) -> None:
         self.aborted = True
@@ -456,7 +458,8 @@ class Chain(Generic[T]):
     def _refuse_senders(self) -> None:
         self.close_shortcuts()
         self.refusing = True
-        for waiter in list(self.senders):
+        while self.senders:
+            waiter = next(iter(self.senders))
             self.dequeue_sender(waiter)
             waiter.wake(Error(self.refusal()))
         if self.gate is not None:
@@ -521,6 +524,7 @@ class Chain(Generic[T]):
     def statistics(self) -> ChainStatistics:
         self.recall_loans()
         self.note_peak()
+        hungry = sum(each.wants_item() for each in self.listeners) if self.listeners else 0
         return ChainStatistics(
             name=self.options.name,
             fill=self.fill,
@@ -530,8 +534,7 @@ class Chain(Generic[T]):
             open_send_channels=self.open_senders,
             open_receive_channels=self.open_receivers,
             tasks_waiting_send=len(self.senders),
-            tasks_waiting_receive=len(self.receivers)
-            + sum(listener.wants_item() for listener in self.listeners),
+            tasks_waiting_receive=len(self.receivers) + hungry,
             offered=self.offered,
             delivered=self.delivered,
             held=len(self.buffer),

@@ -3,7 +3,7 @@
 import attrs
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # it is made in half the time
 class ChainStatistics:
     """A snapshot of a chain.
 

@@ -114,6 +114,7 @@ class TrackedRun(Run[T]):
     """Its link holds envelopes. They pass the end when the task that took them comes back."""
 
     __slots__ = ("_in_hand", "_release")
+    _has_envelopes = True
 
     def __init__(self, execution: Execution) -> None:
         super().__init__(execution)

@@ -35,11 +35,12 @@ def check_receiver(option: str, end: object) -> None:
 class Case(ABC, Generic[R_co]):
     """One alternative for `select`, made by `receiving`, `sending` or `after`. It can be reused."""
 
-    __slots__ = ("_end", "_on_end", "_then")
+    __slots__ = ("_end", "_is_bare", "_on_end", "_then")
 
     _end: End[Any]
     _then: Callable[..., Any] | None
     _on_end: Callable[[], Any] | None
+    _is_bare: bool  # its value is its result
 
     @abstractmethod
     def _try(self) -> tuple[Any, Any]:
@@ -69,15 +70,11 @@ class _Receiving(Case[Any]):
 
 class _Sending(Case[Any]):
     __slots__ = ("_item",)
+    _end: SendChain[Any]
     _item: Any
 
     def _try(self) -> tuple[Any, Any]:
-        end = self._end
-        if end._closed:
-            raise end._closed_error()
-        chain = end._chain
-        label = None if chain.plain else chain.label(self._item)
-        return None if chain.offer(self._item, label) is None else NOTHING, label
+        return self._end._offer(self._item)
 
     def _enqueue(self, waiter: Waiter) -> None:
         waiter.item = self._item
@@ -98,6 +95,7 @@ class After(Case[Any]):
     __slots__ = ("seconds",)
     _end: Any = _NoEnd()
     _on_end = None
+    _is_bare = False
     seconds: float
 
     def _try(self) -> tuple[Any, Any]:
@@ -119,6 +117,7 @@ def _build(case: Case[Any], end: End[Any], then: Any, on_end: Any) -> Case[Any]:
     case._end = end
     case._then = then
     case._on_end = on_end
+    case._is_bare = then is None and not end._has_envelopes
     return case
 
 

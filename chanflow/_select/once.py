@@ -59,22 +59,29 @@ class _CaseWaiter(Waiter):
         return Abort.SUCCEEDED
 
 
-def _in_order(given: Sequence[Any], biased: bool) -> list[Case[Any]]:
-    cases = []
+def _in_order(given: Sequence[Any], biased: bool) -> Sequence[Case[Any]]:
+    if not given:
+        raise ValueError("select needs at least one case; with none it could never return")
     for case in given:
-        if type(case) in _KINDS:
-            cases.append(case)
-        elif case is not None:
+        if type(case) not in _KINDS:
+            return _in_order(cases, biased) if (cases := _without_none(given)) else ()
+    if biased or len(given) == 1:
+        return given
+    if len(given) == 2:  # sorting would be a quarter of the whole call
+        first, second = given
+        return given if first._end._served <= second._end._served else (second, first)
+    return sorted(given, key=_last_served)
+
+
+def _without_none(given: Sequence[Any]) -> list[Case[Any]]:
+    for case in given:
+        if case is not None and type(case) not in _KINDS:
             raise TypeError(
                 "each case must be receiving(rx), sending(tx, item), after(seconds) or None, got "
                 f"{type(case).__name__}; only chains and runs can be selected on, but merge() "
                 "takes any channel as a source"
             )
-    if not given:
-        raise ValueError("select needs at least one case; with none it could never return")
-    if not biased and len(cases) > 1:
-        cases.sort(key=_last_served)
-    return cases
+    return [case for case in given if case is not None]
 
 
 def _poll(cases: Sequence[Case[Any]], pending: _Pending) -> tuple[Case[Any], Any] | None:
@@ -154,7 +161,7 @@ def _conclude(case: Case[Any], value: Any) -> Any:
     if value is _ENDED:
         assert case._on_end is not None
         return call_interruptibly(case._on_end)
-    return case._result(value)
+    return value if case._is_bare else case._result(value)
 
 
 @overload
