@@ -45,6 +45,7 @@ from ._control.policies.protocols import (
 )
 from ._control.policies.step import StepScaling
 from ._files.chunks import TextChunk
+from ._flow.engine.outlets import Destination
 from ._flow.flow import Flow
 from ._flow.joining import concat, merge, zip
 from ._flow.operators.aggregate import Aggregate
@@ -81,6 +82,7 @@ __all__ = [
     "ChainStatistics",
     "Controller",
     "Decision",
+    "Destination",
     "Disconnect",
     "DropNewest",
     "DropOldest",

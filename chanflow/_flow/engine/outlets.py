@@ -14,7 +14,7 @@ T_contra = TypeVar("T_contra", contravariant=True)
 
 @runtime_checkable
 class Destination(Protocol[T_contra]):
-    """A send channel of trio's, or a send stream of anyio's."""
+    """What `Flow.into` takes: a send end, a channel of trio's, or a stream of anyio's."""
 
     async def send(self, item: T_contra, /) -> None: ...
     async def __aenter__(self) -> Any: ...
