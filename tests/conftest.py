@@ -1,9 +1,11 @@
 import multiprocessing
 import os
+import random
 import signal
 import sys
 
 import pytest
+import trio
 from hypothesis import HealthCheck, settings
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -20,6 +22,13 @@ def pytest_addoption(parser):
         "--soak-messages", type=int, default=100_000, help="how many messages the soak sends"
     )
     parser.addoption("--soak-seed", type=int, default=0, help="the soak's first seed")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that a test on virtual time goes the same way each time."""
+    random.seed(0)
+    trio._core._run._r.seed(0)
 
 
 @pytest.fixture

@@ -38,8 +38,13 @@ class StateFile:
         if size_on_disk(path) == 1:  # which SQLite takes for an empty database
             raise self._damaged("it has one byte")
         with self._explaining():
+            # With no GIL, a statement cached by another thread keeps the lock after `close`.
             self._db = sqlite3.connect(
-                os.path.abspath(path), timeout=0, isolation_level=None, check_same_thread=False
+                os.path.abspath(path),
+                timeout=0,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=0,
             )
 
     def load(self) -> Any:

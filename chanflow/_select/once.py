@@ -255,16 +255,18 @@ async def select(*cases: Case[Any] | None, biased: bool = False) -> Any:
     await checkpoint_if_cancelled()
     try:
         pending: _Pending = []
-        if (winner := _poll(ordered, pending)) is None:
+        winner = _poll(ordered, pending)
+        if has_waited := winner is None:
             winner = await _wait_for_winner(cases, biased, pending)
             turn.restart()
     except Exception as error:
         await yield_before_raising(error)
         raise
+    assert winner is not None
     case, value = winner
     if value is _ENDED:
         await trio.lowlevel.checkpoint()
-    elif turn.spend(case._end._yield_every):
+    elif not has_waited and turn.spend(case._end._yield_every):
         await turn.pause()
     return _conclude(case, value)
 

@@ -155,7 +155,9 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
         if member and self._left and (item := member.rx._poll_quickly()) is not NOTHING:
             self._left -= 1
         else:
-            member, item = await self._receive_slowly()
+            member, item, has_waited = await self._receive_slowly()
+            if has_waited:  # a second yield would make it look stuck to a lossy chain
+                return member.key, item
         # Turn.spend, inlined: the call would cost a fifth more.
         turn = self._turn
         now = turn.now
@@ -164,14 +166,16 @@ class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
             await self._end_turn(member)
         return member.key, item
 
-    async def _receive_slowly(self) -> tuple[_Member, Any]:
+    async def _receive_slowly(self) -> tuple[_Member, Any, bool]:
+        has_waited = False
         while True:
             try:
                 member, item = self._poll()
                 if member is None:
+                    has_waited = True
                     member, item = await self._wait()
                 if member is not None:
-                    return member, item
+                    return member, item, has_waited
             except Exception as error:
                 culprit = self._current
                 await yield_before_raising(error)  # if this is cancelled, the failure stays

@@ -174,3 +174,23 @@ async def test_a_receiver_that_is_known_to_be_stuck_is_not_waited_for_again(mock
         with tx:
             await tx.send_many(iter(range(999)))
     assert rx.statistics().dropped == 640
+
+
+@pytest.mark.parametrize("by_selector", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_receiver_that_only_selects_loses_nothing(by_selector, seed, mock_clock):
+    async def send(end):
+        with end:
+            await end.send_many(iter(range(3)))
+
+    trio._core._run._r.seed(seed)
+    tx, rx = cf.open_chain(1, cf.DropNewest(), yield_every=1)
+    receive = cf.Selector({0: rx}).receive if by_selector else lambda: cf.select(cf.receiving(rx))
+    async with trio.open_nursery() as nursery:
+        with tx:
+            for _ in range(20):
+                nursery.start_soon(send, tx.clone())
+        with contextlib.suppress(trio.EndOfChannel):
+            while True:
+                await receive()
+    assert rx.statistics().delivered == 60

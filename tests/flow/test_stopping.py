@@ -213,3 +213,11 @@ async def test_anyios_streams_as_source_and_destination():
         assert [item async for item in results] == list(range(500))
         with pytest.raises(anyio.BrokenResourceError):
             tx.send_nowait(0)
+
+
+async def test_stop_from_another_thread_is_refused_and_harms_nothing():
+    async with cf.source(cf.open_chain(1)[1]).open() as run:
+        with pytest.raises(RuntimeError, match="not running in this thread"):
+            await trio.to_thread.run_sync(run.stop)
+        run.stop()
+        assert (await run.wait()).outcome == "stopped"

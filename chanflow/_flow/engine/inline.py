@@ -142,6 +142,7 @@ class InlineSegment(Driver):
                 if type(items) is list:
                     self._taken = iter(items)
                     await self._loop(self._taken, False)
+                    self._taken = iter(())  # with no GIL, a spent iterator keeps its list
                 elif is_async(items):
                     await self._loop_async(items)
                 else:

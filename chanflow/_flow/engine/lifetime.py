@@ -8,6 +8,7 @@ from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
 
 from ..._base.cancelling import is_cancellation
 from ..._base.raising import raise_as_is
+from ..._base.turns import require_trio
 from ..plan import Plan
 from ..stages import BufferStage, OperatorStage, WriteStage
 from ..statistics import Outcome, Progress, RunStatistics, StageStatistics
@@ -90,6 +91,7 @@ class Execution(Shared):
 
     def stop(self) -> None:
         if not self.outlet.closed:
+            require_trio()  # from another thread, it would fail half way
             self._stopped = True
             if self.books is not None:
                 self.tracker.is_stopping = True

@@ -41,7 +41,7 @@ def _plain(key: object) -> object:
         return tuple(map(_plain, key))
     raise TypeError(
         "resume needs a key for each item that is a string, bytes, a number, a path or a tuple of "
-        f"those, got {type(key).__name__}; pass key=, with a function that returns one"
+        f"those, got {type(key).__name__}; pass key=, with a function that always returns one"
     )
 
 

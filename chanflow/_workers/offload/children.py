@@ -133,7 +133,7 @@ class Child:
             self._pipe.socket.shutdown(socket.SHUT_RDWR)  # a fork of ours may hold it too
         with self.killed_after(seconds):
             await self.gone.wait()
-        del self._process, self._pipe  # a traceback may keep this object, but not its descriptors
+        del self._process, self._pipe, self._journal  # a traceback may keep this object
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

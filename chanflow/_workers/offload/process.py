@@ -165,6 +165,7 @@ class InProcess(Offload, AbstractAsyncContextManager[OwnResource]):
     async def aclose(self) -> None:
         child, self._child = self._child, None
         self._has_resource = self._has_worked = False
+        self._journal = None  # a traceback may keep this object, but not its shared memory
         if child is not None:
             await child.aclose(_EXIT_SECONDS if child.request in (None, "leave") else 0)
 
