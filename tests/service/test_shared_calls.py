@@ -1,12 +1,12 @@
 """``batch`` and ``coalesce`` on a service."""
 
+import array
 import contextvars
 import math
 from collections import Counter
 from contextlib import suppress
 
 import attrs
-import numpy
 import pytest
 import trio
 from hypothesis import given, settings
@@ -70,7 +70,7 @@ async def test_a_lone_request_waits_just_within(autojump_clock, nursery):
 )
 async def test_a_bad_list_fails_just_that_batch(replies, kind, text, autojump_clock, nursery):
     async def handler(requests):
-        return replies if len(requests) == 2 else numpy.array(requests)
+        return replies if len(requests) == 2 else array.array("i", requests)
 
     async with cf.open_service(handler, batch=2, within=1) as service:
         calls = [await start(nursery, service.call, request) for request in (1, 2)]
