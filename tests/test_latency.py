@@ -1,5 +1,7 @@
 """Histograms of waiting time and call time."""
 
+import time
+
 import pytest
 import trio
 
@@ -74,6 +76,14 @@ async def test_slow_calls_stand_out_among_quick_ones(autojump_clock):
     calls = figures.call_times
     assert (calls.count, figures.wait_times.count, calls.seconds) == (5000, 5000, 200)
     assert calls.quantile(0.5) < 0.001 and 1.6 < calls.quantile(0.99) <= 2
+
+
+async def test_a_slow_call_stands_out_in_a_threads_chunk():
+    flow = cf.source(range(999)).map(lambda n: n % 100 == 99 and time.sleep(0.05), run_in="thread")
+    async with flow.open() as run:
+        run.measure_latency()
+        calls = (await run.wait()).stages[1].call_times
+    assert calls.count == 999 and calls.quantile(0.995) >= 0.04
 
 
 async def test_a_call_counts_with_all_its_attempts(autojump_clock):

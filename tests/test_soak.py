@@ -280,6 +280,8 @@ def test_soak(request):
     assert busy_threads() <= before
 
 
+# Python itself can be interrupted between making a coroutine and awaiting it.
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_ctrl_c_at_any_instruction(frequent_switches):
     """Counts can't be exact here, but nothing may hang or fail in any other way."""
     for seed in range(60):
@@ -290,6 +292,8 @@ def test_ctrl_c_at_any_instruction(frequent_switches):
         with pytest.raises(BaseExceptionGroup) as caught:
             run_virtually(graph.main)
         assert caught.group_contains(KeyboardInterrupt) and not caught.value.split(EXPECTED)[1]
+    del caught, graph
+    gc.collect()  # or such a warning could come in a later test
 
 
 async def interrupt_soon(seconds):

@@ -226,6 +226,7 @@ class StagePool(TaskPool):
         seat.position = jobs[0][0]
         done, unfinished = await self.trips.make(jobs, caller, self.size)
         self.set_window()
+        slow_last = self.trips.slow_last if unfinished is None else 0
         if unfinished is not None:
             job, attempts = unfinished[0], caller.attempts(unfinished[0][1], unfinished[1])
             del unfinished  # the error's traceback will hold this frame
@@ -235,7 +236,7 @@ class StagePool(TaskPool):
                 self._succeed(job, await attempts)
             except Exception as error:
                 self.fail(job, error)
-        self.finish(seat, done)
+        self.finish(seat, done, slow_last)
 
     @enable_ki_protection
     async def _stream(self, seat: Seat, job: Job, results: Any, caller: Caller) -> None:

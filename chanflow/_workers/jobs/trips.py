@@ -60,6 +60,7 @@ class Trips:
         self._intake = intake
         self._deliver = deliver
         self.size = 1
+        self.slow_last = 0.0  # about the time of the latest chunk's last call, if that overran it
         self._seconds_per_item = 0.0
         self._in_this_process = False
 
@@ -120,6 +121,10 @@ class Trips:
         ran = len(chunk.results) + (chunk.error is not None)
         self._seconds_per_item = chunk.seconds / max(1, ran)
         budget = SHARED_SECONDS if chunk.shared else SHIPPED_SECONDS
+        # The calls before the last all ended within the budget.
+        self.slow_last = (
+            chunk.seconds - budget / 2 if ran > 1 and chunk.seconds > 1.5 * budget else 0
+        )
         fits = int(0.8 * budget / self._seconds_per_item) if chunk.seconds else ran
         fits = min(fits, SHIPPED_BYTES // max(1, chunk.item_bytes, chunk.result_bytes))
         self.size = max(1, min(fits, max(self.size, 4 * sent), LARGEST_CHUNK))
