@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 import trio
+from outcome import Value
 
 import chanflow as cf
 from benchmarks.chains import produce
@@ -78,6 +79,29 @@ async def batched_by_hand(count, within, polls):
         for _ in range(4):
             nursery.start_soon(work)
         return await call_from_many(call, count, 256)
+
+
+async def batched_barely(count):
+    """Only what trio charges for a call that knows its deadline: no bound, timer or counts."""
+
+    async def call(request):
+        await trio.lowlevel.checkpoint_if_cancelled()
+        jobs.append([request, trio.lowlevel.current_task(), trio.current_effective_deadline()])
+        return await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+
+    async def work():
+        while True:
+            batch, jobs[:32] = jobs[:32], []
+            for job, reply in zip(batch, await all_at_once([job[0] for job in batch]), strict=True):
+                trio.lowlevel.reschedule(job[1], Value(reply))
+
+    jobs = []
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(work)
+        replies = await call_from_many(call, count, 256)
+        nursery.cancel_scope.cancel()
+    return replies
 
 
 async def coalesced(count):
@@ -162,6 +186,13 @@ JOBS = [
             2,
         )
         for name, how in (("", "receive"), (", again", "receive_nowait"))
+    ),
+    Job(
+        "batching with no chanflow, bound, timer or counts",
+        on_trio(batched_barely),
+        "trio, by hand, with receive_nowait",
+        on_trio(batched_by_hand, 0.002, True),
+        (2_560, 25_600),
     ),
     Job(
         "coalesce, 50 callers",

@@ -94,9 +94,7 @@ class LabelledChain(Chain[T]):
                 self.push(item, label)
                 return None
         policy = super().offer(item, label, paced)
-        self.open_road = not (
-            self.receivers or self.listeners or self.senders or self.gate or self.refusing
-        )
+        self.open_road = self.is_undisturbed
         return policy
 
     @trio.lowlevel.enable_ki_protection

@@ -54,10 +54,12 @@ class open_chain(tuple[SendChain[T], ReceiveChain[T]]):
         )
 
 
-def build_chain(options: ChainSettings) -> Chain[Any]:
-    if not options.needs_labels:
-        return Chain(options)
+def build_labelled(options: ChainSettings) -> LabelledChain[Any]:
     return LatestChain(options) if type(options.order) is Latest else LabelledChain(options)
+
+
+def build_chain(options: ChainSettings) -> Chain[Any]:
+    return build_labelled(options) if options.needs_labels else Chain(options)
 
 
 def open_ends(options: ChainSettings) -> tuple[SendChain[Any], ReceiveChain[Any]]:

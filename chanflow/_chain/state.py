@@ -16,7 +16,7 @@ the queues or the shortcuts.
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
@@ -92,7 +92,7 @@ class Chain(Generic[T]):
         self.buffer: Any = deque()
         self.room: float = 0  # an end may append while the buffer is shorter than this
         self.quick = False  # an end may pop
-        self.open_road = False  # a `LabelledChain`'s shortcut: nobody waits, listens or paces
+        self.open_road = False  # the shortcut of other storage, while it `is_undisturbed`
         self.senders: OrderedDict[Waiter, None] = OrderedDict()
         self.receivers: OrderedDict[Waiter, None] = OrderedDict()
         self.listeners: dict[Listener, None] = {}
@@ -154,6 +154,9 @@ class Chain(Generic[T]):
             self.peak = len(buffer)
         item: T = buffer.popleft()
         return item
+
+    def _pop_many(self, count: int) -> Iterable[T]:
+        return starmap(self.buffer.popleft if self.plain else self.pop, repeat((), count))
 
     def displace(self, item: T, label: Any) -> list[T]:
         """Buffer ``item`` at the cost of older ones, and return what lost its place."""
@@ -309,7 +312,7 @@ class Chain(Generic[T]):
             items += buffer
             buffer.clear()
         else:
-            items += starmap(buffer.popleft if self.plain else self.pop, repeat((), count))
+            items += self._pop_many(count)
         self.delivered += count
         if self.senders or self.gate is not None:
             self.settle()
@@ -508,6 +511,11 @@ class Chain(Generic[T]):
         """How many items `extend` can be counted on to take."""
         room = self.capacity - len(self.buffer)
         return 0 if room <= 0 or not self.is_simple else int(room) if room < _PLENTY else _PLENTY
+
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether nobody waits, listens or paces, and sends are accepted."""
+        return not (self.receivers or self.listeners or self.senders or self.gate or self.refusing)
 
     @property
     def is_short_of_items(self) -> bool:

@@ -4,7 +4,7 @@ Only one batch forms at a time, so that idle seats don't each take a request.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import trio
@@ -19,7 +19,9 @@ from .._workers.options import CallOptions
 from .._workers.pool import Seat
 from .block import Block
 from .performers import Performers
-from .tickets import Ticket
+from .tickets import Ticket, is_asleep
+
+_NOT_LISTS = (str, bytes, Mapping, Set)
 
 
 class _Batch(Bell):
@@ -33,7 +35,7 @@ class _Batch(Bell):
 
 
 class Batchers(Performers):
-    takes_lists = True
+    takes_lists = times_arrivals = True
 
     def __init__(
         self,
@@ -47,13 +49,15 @@ class Batchers(Performers):
         within: float,
     ) -> None:
         super().__init__(name, chain, options, is_auto)
-        self._take = lambda: NOTHING if self._forming else self._next_ticket()
         self._handler = handler
         self._block = block
         self._most = size
         self._within = min(within, chain.options.max_age or math.inf)
         self._forming: _Batch | None = None
         self._batches: dict[Seat, _Batch] = {}
+
+    def _ticket_for_a_seat(self) -> Any:
+        return NOTHING if self._forming else self._next_ticket()
 
     def wants_item(self) -> bool:
         return self._forming is not None or bool(self._idle)
@@ -79,7 +83,7 @@ class Batchers(Performers):
     def _fill(self) -> None:
         while (batch := self._forming) and (ticket := self._next_ticket()) is not NOTHING:
             self._add(batch, ticket)
-            if self._forming is batch and not self.is_keyed:
+            if self._forming is batch and self.keyed is None:
                 more: list[Ticket] = []
                 self._chain.take_more(more, self._most - len(batch.tickets) - 1)
                 for ticket in more:
@@ -103,11 +107,14 @@ class Batchers(Performers):
                 batch.ring()
 
     def hurry(self) -> None:
-        """No more requests will come."""
         self._within = 0
         if self._forming is not None:
             self._forming.due = -math.inf
             self._forming.ring()
+
+    def running_tickets(self) -> Iterable[Ticket]:
+        batches = self._batches.values()
+        return (each for batch in batches for each in batch.called if each in batch.tickets)
 
     def _arrival_of(self, seat: Seat) -> None:
         """`_call` adds each request's own wait."""
@@ -116,14 +123,13 @@ class Batchers(Performers):
         batch = None if ticket.seat is None else self._batches.get(ticket.seat)
         if batch is not None and ticket in batch.tickets:
             del batch.tickets[ticket]
-            self.running.discard(ticket)
             if not batch.tickets:
                 batch.scope.cancel()
                 self._close(batch)
 
     def free_place(self, ticket: Ticket) -> None:
         """A request counts for its key while the handler has it, even if its caller has left."""
-        batch = self._batches.get(ticket.seat) if self._keyed and ticket.seat else None
+        batch = self._batches.get(ticket.seat) if self.keyed and ticket.seat else None
         if batch is None or ticket not in batch.called:
             super().free_place(ticket)
 
@@ -157,11 +163,10 @@ class Batchers(Performers):
     def _finish(self, batch: _Batch, error: Exception | None, was_cancelled: bool) -> None:
         del self._batches[batch.seat]
         self._close(batch)
-        self.running.difference_update(batch.called)
         for ticket in batch.tickets:
             if ticket.reply is NOTHING:
                 ticket.fail(self._block.shut_down_error() if error is None else error)
-        for ticket in batch.called if self._keyed else ():
+        for ticket in batch.called if self.keyed else ():
             self.free_place(ticket)
         if batch.seat.busy_since is None:
             batch.seat.busy_since = self.now()
@@ -169,15 +174,16 @@ class Batchers(Performers):
 
     async def _call(self, batch: _Batch) -> None:
         # A caller that is between two waits may have been cancelled, and not know it yet.
-        while not all(each.is_asleep or each.has_left for each in batch.tickets):
+        while len(tickets := list(filter(is_asleep, batch.tickets))) < len(batch.tickets):
+            if all(is_asleep(each) or each.has_left for each in batch.tickets):
+                break
             await trio.lowlevel.checkpoint()
-        earlier, tickets = batch.called, [each for each in batch.tickets if not each.has_left]
+        earlier = batch.called
         batch.called = tickets
         for ticket in set(earlier).difference(tickets):
             self.free_place(ticket)
         if not tickets:
             return
-        self.running.update(tickets)
         if self.latency is not None and not earlier:
             self._add_waits(tickets)
         replies = await call_and_await(self._handler, [ticket.request for ticket in tickets])
@@ -198,10 +204,7 @@ class Batchers(Performers):
                 self.latency.waits.add(wait)
 
     def _checked(self, replies: Any, count: int) -> Sequence[Any]:
-        is_list = hasattr(replies, "__len__") and not isinstance(
-            replies, str | bytes | Mapping | Set
-        )
-        if not is_list:
+        if not hasattr(replies, "__len__") or isinstance(replies, _NOT_LISTS):
             raise TypeError(
                 f"the handler of service {self.name!r} has batch=, so it must return a list with a "
                 f"reply for each request, got {type(replies).__name__}"

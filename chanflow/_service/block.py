@@ -12,7 +12,7 @@ from .._chain.state import Chain
 class Block:
     def __init__(self, name: str, nursery: trio.Nursery, chain: Chain[Any]) -> None:
         self.nursery = nursery
-        self._name = name
+        self._task_name = f"chanflow call of {name}"
         self._complaint = f"service {name!r} was shut down in mid-call"
         self._chain = chain
         self._host = nursery.parent_task
@@ -30,8 +30,7 @@ class Block:
 
     def start(self, work: Callable[..., Awaitable[None]], *args: object) -> None:
         """Start a call that several callers share. It has the block's context, and not theirs."""
-        name = f"chanflow call of {self._name}"
-        self._context.run(self.nursery.start_soon, work, *args, name=name)
+        self._context.run(self.nursery.start_soon, work, *args, name=self._task_name)
 
     def shut_down_error(self) -> Exception:
         if self._chain.aborted:

@@ -70,7 +70,7 @@ class Flights:
         """Return the reply, or else give ``ticket`` a refusal."""
         check_not_awaitable(key := call_interruptibly(self._key, ticket.request))
         deadline, flight = trio.current_effective_deadline(), self._by_key.get(key)
-        if flight is None or not flight.passengers or flight.refusal or flight.reply is not NOTHING:
+        if flight is None or not flight.passengers or flight.refusal:
             flight = self._by_key[key] = _Flight(ticket.request)
             flight.deadline = deadline
             self._block.start(self._fly, key, flight)
@@ -85,7 +85,7 @@ class Flights:
             reply = await passenger.outcome()
         finally:
             passenger.leave()
-        ticket.refusal = flight.refusal
+        ticket.refusal, ticket.has_waited = flight.refusal, passenger.has_waited
         return reply
 
     @enable_ki_protection

@@ -16,10 +16,10 @@ from .._base.checks import (
 from .._base.contexts import async_context, open_bare_nursery
 from .._base.refusals import RefusalTest
 from .._chain.keyed import KeyedChain
-from .._chain.labelled import LabelledChain
-from .._chain.latest import LatestChain
+from .._chain.opening import build_labelled
 from .._chain.options import FIFO, ChainSettings, Latest, Limit, Order
 from .._chain.overflow import Overflow, Reject
+from .._chain.removable import RemovableChain
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.steering import check_can_grow
 from .._workers.functions import kind_of, name_of
@@ -27,8 +27,8 @@ from .._workers.options import PATIENCE, CallOptions
 from .batching import Batchers
 from .block import Block
 from .performers import Performers
-from .service import Reply, Request, Service
-from .tickets import Ticket, turn_away
+from .service import Queue, Reply, Request, Service
+from .tickets import turn_away
 
 
 @overload
@@ -163,9 +163,7 @@ async def open_service(
         raise chain.refusal()
 
 
-def _queue(
-    options: ChainSettings, key: Callable[[Any], Hashable] | None, per_key: int
-) -> LabelledChain[Ticket]:
+def _queue(options: ChainSettings, key: Callable[[Any], Hashable] | None, per_key: int) -> Queue:
     if key is not None:
         return KeyedChain(options, key, per_key)
-    return LatestChain(options) if isinstance(options.order, Latest) else LabelledChain(options)
+    return build_labelled(options) if options.needs_labels else RemovableChain(options)

@@ -5,7 +5,7 @@ the handler's error reaches nobody else.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -28,19 +28,22 @@ _RUN_OF_TIMEOUTS = 3
 
 class Performers(Pool):
     may_delay_items = False
+    times_arrivals = False
 
     def __init__(
         self, name: str, chain: Chain[Ticket], options: CallOptions, is_auto: bool
     ) -> None:
-        super().__init__(name, self._next_ticket, options, is_auto=is_auto)
+        super().__init__(name, self._ticket_for_a_seat, options, is_auto=is_auto)
         self.running: set[Ticket] = set()
         self._too_late = self._timeouts_in_a_row = 0
         self._margins = Margins()
         self._chain = chain
-        self._keyed = chain if isinstance(chain, KeyedChain) else None
-        self.is_keyed = self._keyed is not None
+        self.keyed = chain if isinstance(chain, KeyedChain) else None
         self._clock = trio.lowlevel.current_clock().current_time
         self._backed_up_since = -math.inf  # when the queue was last empty
+
+    def _ticket_for_a_seat(self) -> Any:
+        return self._next_ticket()
 
     def _next_ticket(self) -> Any:
         chain = self._chain
@@ -67,13 +70,23 @@ class Performers(Pool):
     def notify(self) -> None:
         self.dispatch()  # taking a ticket runs no code of the user's
 
+    def running_tickets(self) -> Iterable[Ticket]:
+        return self.running
+
+    def hurry(self) -> None:
+        """No more requests will come."""
+
+    def measure_latency(self) -> None:
+        super().measure_latency()
+        self.times_arrivals = True
+
     def load(self) -> Load:
         load = Load.of(self._chain)
         return attrs.evolve(load, refused=load.refused + self._too_late)
 
     def _latest_starts(self, ticket: Ticket) -> tuple[float, float]:
         """Under overload, and otherwise."""
-        typical, ample = self._margins.of(ticket.label.lane if self._keyed else None)
+        typical, ample = self._margins.of(ticket.label.lane if self.keyed else None)
         return ticket.deadline - ample, ticket.deadline - typical
 
     def last_start(self, ticket: Ticket) -> float:
@@ -137,7 +150,7 @@ class Performers(Pool):
         assert began is not None
         if ran:
             self._margins.add(self.now() - began, was_cancelled)
-            for ticket in ran if self._keyed else ():
+            for ticket in ran if self.keyed else ():
                 self._margins.credit(ticket.label.lane)
         if self.throttle is not None and (was_cancelled or not ran):
             if ran and self.throttle.is_running(seat) and seat.deadline <= self._clock():
@@ -151,8 +164,8 @@ class Performers(Pool):
 
     def free_place(self, ticket: Ticket) -> None:
         """Let the next request with its key go ahead."""
-        if self._keyed is not None:
-            self._keyed.leave(ticket.label)
+        if self.keyed is not None:
+            self.keyed.leave(ticket.label)
 
     def _on_timeout(self, seat: Seat) -> None:
         """Behind a queue, about one call in a hundred is started too late. That is our doing."""

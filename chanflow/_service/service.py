@@ -1,10 +1,9 @@
 """A service's calls, from arrival to exactly one outcome."""
 
 import math
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
@@ -16,20 +15,23 @@ from .._base.turns import current_turn, require_trio
 from .._chain.blocked import react, wait_for_room
 from .._chain.errors import ChainAborted, ChainFull
 from .._chain.labelled import LabelledChain
-from .._chain.labels import Label
 from .._chain.overflow import Overflow
+from .._chain.removable import RemovableChain
 from .._chain.send import SendChain
 from .._control.decisions import Decision
 from .._control.steering import Steering
-from .batching import Batchers
+from .._workers.pool import Seat
 from .block import Block
 from .flights import Flights
-from .outcomes import Overloaded, ServiceStatistics
+from .outcomes import Overloaded, OverloadReason, ServiceStatistics
 from .performers import Performers
 from .tickets import Ticket
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+Queue: TypeAlias = LabelledChain[Ticket] | RemovableChain[Ticket]
+
+_OUTCOMES = ("completed", "failed", "cancelled", *get_args(OverloadReason))
 
 
 class Service(Generic[Request, Reply]):
@@ -40,7 +42,7 @@ class Service(Generic[Request, Reply]):
         handler: Callable[..., Any],
         fallback: Callable[[Request], Any] | None,
         coalesce: Callable[[Request], Hashable] | None,
-        chain: LabelledChain[Ticket],
+        chain: Queue,
         pool: Performers,
         block: Block,
     ) -> None:
@@ -50,15 +52,16 @@ class Service(Generic[Request, Reply]):
         self._block = block
         self._steering = Steering(block.nursery.start_soon)
         self._chain = chain
+        self._max_age = chain.options.max_age or math.inf
+        self._needs_labels = isinstance(chain, LabelledChain)
         self._tx: SendChain[Ticket] = SendChain(self._chain)
         self._pool = pool
-        self._is_batched = isinstance(pool, Batchers)
         self._flights = None if coalesce is None else Flights(coalesce, self._serve, block)
         self._turn = current_turn()
         self._accepting = True
         self._shutting_down = False
         self._calls = self._unfinished = self._fallbacks = 0
-        self._outcomes: defaultdict[str, int] = defaultdict(int)
+        self._outcomes = dict.fromkeys(_OUTCOMES, 0)
         self._scopes: set[trio.CancelScope] = set()  # of the handlers and fallbacks in progress
         self._changed = Bell()
 
@@ -85,16 +88,16 @@ class Service(Generic[Request, Reply]):
         except RuntimeError:
             require_trio()
             raise
+        ticket = Ticket(request)
         self._unfinished += 1
         try:
             if not self._accepting:
                 raise self._refusal(accepted=False)
-            ticket = Ticket(request)
             self._calls += 1
             outcome = "failed"
             try:
-                serve = self._serve if self._flights is None else self._flights.join
-                reply: Reply = await serve(ticket)
+                flights = self._flights
+                reply: Reply = await (flights.join(ticket) if flights else self._serve(ticket))
                 if ticket.refusal is None:
                     outcome = "completed"
                     return reply
@@ -114,46 +117,65 @@ class Service(Generic[Request, Reply]):
             self._unfinished -= 1
             if not self._accepting:
                 self._changed.ring()
-            if self._turn.spend():
+            if not ticket.has_waited and self._turn.spend():
                 await self._turn.pause()
 
     async def _serve(self, ticket: Ticket) -> Any:
         """Return the reply, or else give the ticket a refusal."""
         chain, pool = self._chain, self._pool
-        ticket.label = label = chain.label(ticket.request)
-        label.item = ticket
-        if self._is_batched:  # a batch that is forming has to know
-            self._note_arrival(ticket)
+        label: Any = ticket
+        if self._needs_labels:
+            ticket.label = label = chain.label(ticket.request)
+            label.item = ticket
         try:
+            if pool.takes_lists:  # a batch that is forming has to know
+                self._note_arrival(ticket)
             policy = chain.offer(ticket, label)
-            if ticket.seat is None:
-                await self._wait_for_seat(ticket, policy)
-            if (seat := ticket.seat) is None:
-                return None
-            if self._is_batched:
-                if ticket.reply is not NOTHING and ticket.error is None:
-                    return ticket.reply
-                try:
-                    return await ticket.outcome()
-                except BaseException:
-                    pool.withdraw(ticket)
-                    raise
-            pool.running.add(ticket)
-            handler, was_cancelled = self._handler, False
-            if pool.throttle is not None:
-                handler = partial(pool.call_throttled, handler, seat, ticket.deadline)
             try:
-                return await self._run(handler, ticket.request)
-            except BaseException as error:
-                was_cancelled = not isinstance(error, Exception)
+                if ticket.seat is None:
+                    if not pool.takes_lists:
+                        self._note_arrival(ticket)
+                    if chain.held == (policy is None) and not chain.senders_waiting:
+                        pool.on_first_waiting()
+                    if policy is None and ticket.deadline == self._max_age == math.inf:
+                        await ticket.wait()
+                    else:
+                        await self._wait_within_limits(ticket, label, policy)
+                    if ticket.reply is NOTHING:
+                        await checkpoint_if_cancelled()
+                    elif ticket.error is None:  # `outcome`, inlined
+                        return ticket.reply
+                    if ticket.refusal is not None:
+                        return None
+                if (seat := ticket.seat) is None:
+                    raise self._refusal()
+                if pool.takes_lists:
+                    return await ticket.outcome()
+            except BaseException:
+                if chain.holds(label):
+                    chain.drop([chain.pop(label)], "closed")
+                if ticket.seat is not None:
+                    pool.withdraw(ticket)
                 raise
-            finally:
-                pool.running.remove(ticket)
-                pool.release(seat, (ticket,), was_cancelled=was_cancelled)
+            return await self._perform(ticket, seat)
         finally:
-            label.item = None  # or the two would wait for the garbage collector
-            if pool.is_keyed:
+            if label is not ticket:
+                label.item = None  # or the two would wait for the garbage collector
                 pool.free_place(ticket)
+
+    async def _perform(self, ticket: Ticket, seat: Seat) -> Any:
+        pool, handler, was_cancelled = self._pool, self._handler, False
+        pool.running.add(ticket)
+        if pool.throttle is not None:
+            handler = partial(pool.call_throttled, handler, seat, ticket.deadline)
+        try:
+            return await self._run(handler, ticket.request)
+        except BaseException as error:
+            was_cancelled = not isinstance(error, Exception)
+            raise
+        finally:
+            pool.running.remove(ticket)
+            pool.release(seat, (ticket,), was_cancelled=was_cancelled)
 
     def _is_from_shutdown(self, error: Exception) -> bool:
         """A shared call may hear of it before the service does."""
@@ -167,51 +189,35 @@ class Service(Generic[Request, Reply]):
             ticket.deadline = trio.current_effective_deadline()
         if ticket.deadline < math.inf:
             ticket.patience = ticket.deadline - trio.current_time()
-        if self._is_batched or self._pool.latency is not None:
-            ticket.arrived = self._pool.now()
+        if self._pool.times_arrivals:
+            ticket.arrived = self._turn.now()
 
-    async def _wait_for_seat(self, ticket: Ticket, policy: Overflow | None) -> None:
-        """Return with the ticket settled, or raise with nothing of it left in the service."""
-        chain, label = self._chain, ticket.label
-        if not self._is_batched:
-            self._note_arrival(ticket)
-        if chain.held == (policy is None) and not chain.senders_waiting:
-            self._pool.on_first_waiting()
-        try:
-            if policy is not None and policy.after:
-                policy = await self._wait_for_room(ticket, policy)
-            if policy is not None:
-                self._overflow(ticket, label, policy)
-            timeless = ticket.deadline == math.inf and chain.options.max_age is None
-            while chain.holds(label):
-                await (ticket.wait() if timeless else self._wait_in_time(ticket, label))
-            if ticket.reply is NOTHING:
-                await checkpoint_if_cancelled()
-            if ticket.seat is None and ticket.refusal is None:
-                raise self._refusal()
-        except BaseException:
-            if chain.holds(label):
-                chain.drop([chain.pop(label)], "closed")
-            if ticket.seat is not None:
-                self._pool.withdraw(ticket)
-            raise
+    async def _wait_within_limits(
+        self, ticket: Ticket, label: Any, policy: Overflow | None
+    ) -> None:
+        if policy is not None and policy.after:
+            policy = await self._wait_for_room(ticket, label, policy)
+        if policy is not None:
+            self._overflow(ticket, label, policy)
+        while self._chain.holds(label):
+            await self._wait_in_time(ticket, label)
 
-    async def _wait_for_room(self, ticket: Ticket, policy: Overflow) -> Overflow | None:
+    async def _wait_for_room(self, ticket: Ticket, label: Any, policy: Overflow) -> Overflow | None:
         pool, chain = self._pool, self._chain
         while True:
             with trio.move_on_at(pool.last_start(ticket)):
-                return await wait_for_room(self._tx, ticket, ticket.label, policy)
+                return await wait_for_room(self._tx, ticket, label, policy)
             if pool.is_too_late(ticket, others=0):  # or else its flight has a later deadline now
                 ticket.refusal = "deadline"
                 return None
-            if (obstacle := chain.offer(ticket, ticket.label)) is None:
+            if (obstacle := chain.offer(ticket, label)) is None:
                 return None
             policy = obstacle
 
-    async def _wait_in_time(self, ticket: Ticket, label: Label) -> None:
+    async def _wait_in_time(self, ticket: Ticket, label: Any) -> None:
         # The caller keeps its own timer, so it is answered even if every worker is stuck.
         chain, pool = self._chain, self._pool
-        expires = math.inf if chain.options.max_age is None else label.expires
+        expires = label.expires if self._max_age < math.inf else math.inf
         ticket.alarm = min(expires, pool.next_look(ticket))
         with trio.move_on_at(ticket.alarm):
             await ticket.wait()
@@ -220,7 +226,7 @@ class Service(Generic[Request, Reply]):
             chain.drop([chain.pop(label)], "closed")
             ticket.refusal = "deadline"
 
-    def _overflow(self, ticket: Ticket, label: Label, policy: Overflow) -> None:
+    def _overflow(self, ticket: Ticket, label: Any, policy: Overflow) -> None:
         try:
             react(self._chain, ticket, label, policy)
         except ChainFull:
@@ -260,22 +266,16 @@ class Service(Generic[Request, Reply]):
     def statistics(self) -> ServiceStatistics:
         """Count the calls by outcome, and describe the queue and the pool."""
         outcomes = self._outcomes
-        running = sum(ticket.callers for ticket in self._pool.running)
+        running = sum(ticket.callers for ticket in self._pool.running_tickets())
         return ServiceStatistics(
             name=self._name,
             calls=self._calls,
             waiting=self._calls - running - sum(outcomes.values()),
             running=running,
-            completed=outcomes["completed"],
-            failed=outcomes["failed"],
-            cancelled=outcomes["cancelled"],
-            rejected=outcomes["rejected"],
-            evicted=outcomes["evicted"],
-            expired=outcomes["expired"],
-            deadline=outcomes["deadline"],
             fallbacks=self._fallbacks,
             queue=self._chain.statistics(),
             pool=self._pool.statistics(),
+            **outcomes,
         )
 
     async def _supervise(self) -> None:
@@ -300,6 +300,5 @@ class Service(Generic[Request, Reply]):
 
     def _stop_accepting(self) -> None:
         self._accepting = False
-        if isinstance(self._pool, Batchers):
-            self._pool.hurry()
+        self._pool.hurry()
         self._changed.ring()

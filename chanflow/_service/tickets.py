@@ -1,12 +1,14 @@
 """One request's way through a service."""
 
 import math
+from collections.abc import Coroutine
+from operator import attrgetter
 from types import TracebackType
 from typing import Any
 
 import trio
 from outcome import Value
-from trio.lowlevel import Abort, reschedule
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from .._base.bell import Bell
 from .._base.nothing import NOTHING
@@ -28,8 +30,8 @@ class Ticket(Bell):
     """
 
     __slots__ = (
-        "alarm", "arrived", "deadline", "error", "has_left", "label", "patience", "refusal",
-        "reply", "request", "seat",
+        "alarm", "arrived", "deadline", "error", "has_left", "has_waited", "label", "patience",
+        "refusal", "reply", "request", "seat",
     )  # fmt: skip
 
     label: Label
@@ -42,7 +44,7 @@ class Ticket(Bell):
         self.refusal: OverloadReason | None = None
         self.deadline = self.alarm = math.inf
         self.arrived: float | None = None
-        self.has_left = False
+        self.has_left = self.has_waited = False
         self.reply: Any = NOTHING
         self.error: tuple[Exception, TracebackType | None] | None = None
 
@@ -50,9 +52,10 @@ class Ticket(Bell):
     def callers(self) -> int:
         return 1
 
-    @property
-    def is_asleep(self) -> bool:
-        return self._task is not None
+    def wait(self) -> Coroutine[Any, Any, None]:
+        """Its callers are protected from Ctrl-C, so it needs no coroutine of its own."""
+        self._task, self.has_waited = current_task(), True
+        return wait_task_rescheduled(self._abort)
 
     def _abort(self, _raise_cancel: object) -> Abort:
         self._task = None
@@ -81,6 +84,9 @@ class Ticket(Bell):
         if self.error is not None:  # other callers may have raised it, and added their frames
             raise_as_is(BaseException.with_traceback(*self.error))
         return self.reply
+
+
+is_asleep = attrgetter("_task")
 
 
 def turn_away(ticket: Ticket, reason: DropReason) -> None:
