@@ -23,8 +23,10 @@ async def call_from_many(call, count, callers):
     return len(replies)
 
 
-async def served(count, callers):
+async def served(count, callers, is_measured=False):
     async with cf.open_service(checkpoint) as service:
+        if is_measured:
+            service.measure_latency()
         return await call_from_many(service.call, count, callers)
 
 
@@ -136,10 +138,14 @@ async def measured(count, callers):
         return await call_from_many(service.call, count, callers)
 
 
-async def scaled(count, is_measured=False):
+async def nap(item):
+    await trio.sleep(0.002)
+
+
+async def scaled(count, is_measured=False, handler=checkpoint, workers=32):
     tx, rx = cf.open_chain(128)
     async with cf.open_controller() as controller:
-        pool = controller.scale(rx, checkpoint, workers=32)
+        pool = controller.scale(rx, handler, workers)
         if is_measured:
             pool.measure_latency()
         await produce(tx, count)
@@ -215,6 +221,22 @@ JOBS = [
         "the same, unwatched",
         on_trio(scaled),
         (20_000, 100_000),
+        0.97,
+    ),
+    Job(
+        "controller.scale with histograms, 500 calls of 2 ms",
+        on_trio(scaled, True, nap, 500),
+        "the same, unwatched",
+        on_trio(scaled, False, nap, 500),
+        (20_000, 60_000),
+        0.97,
+    ),
+    Job(
+        "a service with histograms",
+        on_trio(served, 50, True),
+        "the same, unwatched",
+        on_trio(served, 50),
+        (5_000, 50_000),
         0.97,
     ),
     Job(

@@ -104,3 +104,17 @@ async def test_a_long_job_keeps_its_waits_right(autojump_clock):
         (pool := controller.scale(rx, trio.sleep, workers=1)).measure_latency()
         await send(tx, [(n // 2 * 2, 1) for n in range(12_000)])
     assert totals(pool.statistics()) == (12_000, 6000, 12_000, 12_000)
+
+
+async def test_a_flood_of_slow_calls_has_exact_call_times_and_sampled_waits(autojump_clock):
+    times = [0.01 * (1 + n % 7) for n in range(20_000)]
+    tx, rx = cf.open_chain(len(times))
+    async with cf.open_controller() as controller:
+        (pool := controller.scale(rx, trio.sleep, workers=400)).measure_latency()
+        with tx:
+            await tx.send_many(times)
+    waits, calls = pool.statistics().wait_times, pool.statistics().call_times
+    assert (waits.count, calls.count, calls.seconds) == (20_000, 20_000, pytest.approx(sum(times)))
+    assert calls.counts[calls.bounds.index(0.01)] == times.count(0.01)
+    assert calls.counts[calls.bounds.index(0.08)] == times.count(0.07)
+    assert waits.seconds / waits.count == pytest.approx(trio.current_time() / 2, rel=0.1)

@@ -11,7 +11,7 @@ class Arrivals:
 
     Attributes:
         may_skip: Says whether senders may use their shortcut, which makes no mark. They may while
-            calls are quick, since the pool then makes marks often itself.
+            calls end so often that the pool makes enough marks itself.
     """
 
     def __init__(

@@ -181,7 +181,7 @@ class Chain(Generic[T]):
             self.room = 0
 
     def _push_for_sender(self, waiter: Waiter) -> None:
-        if self.arrivals is not None:
+        if self.arrivals is not None and not self.arrivals.may_skip():
             self.note_arrival()
         self.push(waiter.item, waiter.label)
 

@@ -71,20 +71,20 @@ class ChainPool(TaskPool):
         if self._must_await:
             raise SyncFunctionError(self.name)
 
+    def _number_of(self, seat: Seat) -> int:
+        return seat.position - 1
+
     def make_handler(self, seat: Seat, caller: Caller) -> Handler:
-        throttle = self.throttle
+        throttle, queue = self.throttle, self._queue
 
         @disable_ki_protection
         async def handle(item: Any) -> None:
             while item is not NOTHING:
-                items = [item]
-                if self.latency is not None:
-                    seat.position = self._queue.delivered - 1
+                count, seat.position = 1, queue.delivered
                 try:
                     if self._batch is not None:
-                        self._rx._chain.take_more(items, self._batch - 1)
-                        item = items
-                    count = len(items)
+                        queue.take_more(item := [item], self._batch - 1)
+                        count = len(item)
                     if throttle is not None and throttle.is_engaged:
                         await caller.attempts(item)
                     else:

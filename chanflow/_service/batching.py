@@ -14,7 +14,6 @@ from .._base.bell import Bell
 from .._base.calling import call_and_await
 from .._base.nothing import NOTHING
 from .._chain.state import Chain
-from .._workers.latency import QUICK_SECONDS
 from .._workers.options import CallOptions
 from .._workers.pool import Seat
 from .block import Block
@@ -35,7 +34,7 @@ class _Batch(Bell):
 
 
 class Batchers(Performers):
-    takes_lists = times_arrivals = True
+    takes_lists = True
 
     def __init__(
         self,
@@ -185,23 +184,14 @@ class Batchers(Performers):
         if not tickets:
             return
         if self.latency is not None and not earlier:
-            self._add_waits(tickets)
+            now = self.now()
+            self.latency.waits.add_all([now - (each.arrived or 0.0) for each in tickets])
         replies = await call_and_await(self._handler, [ticket.request for ticket in tickets])
         for ticket, reply in zip(tickets, self._checked(replies, len(tickets)), strict=True):
             if isinstance(reply, Exception):
                 ticket.fail(reply)
             else:
                 ticket.answer(reply)
-
-    def _add_waits(self, tickets: list[Ticket]) -> None:
-        assert self.latency is not None
-        now = self.now()
-        waits = [0.0 if each.arrived is None else now - each.arrived for each in tickets]
-        if max(waits) < QUICK_SECONDS:
-            self.latency.waits.add(sum(waits) / len(waits), len(waits))
-        else:
-            for wait in waits:
-                self.latency.waits.add(wait)
 
     def _checked(self, replies: Any, count: int) -> Sequence[Any]:
         if not hasattr(replies, "__len__") or isinstance(replies, _NOT_LISTS):

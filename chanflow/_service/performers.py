@@ -28,12 +28,12 @@ _RUN_OF_TIMEOUTS = 3
 
 class Performers(Pool):
     may_delay_items = False
-    times_arrivals = False
 
     def __init__(
         self, name: str, chain: Chain[Ticket], options: CallOptions, is_auto: bool
     ) -> None:
         super().__init__(name, self._ticket_for_a_seat, options, is_auto=is_auto)
+        self.times_arrivals = self.takes_lists
         self.running: set[Ticket] = set()
         self._too_late = self._timeouts_in_a_row = 0
         self._margins = Margins()

@@ -1,16 +1,18 @@
 """How long a pool's items wait and its calls take. Nothing here runs until someone asks."""
 
-from bisect import bisect_left
+import math
+from bisect import bisect_left, bisect_right
 
 import attrs
 
 from .._base.checks import check_number
 
-QUICK_SECONDS = 0.001  # quicker calls are timed several at a time, and their waits are sampled
+QUICK_SECONDS = 0.001  # quicker calls are timed several at a time
 
 _STEPS = (1, 1.3, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
 _BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 4) for step in _STEPS)
 _ROUNDING = 1 - 1e-9
+_BURST_SECONDS = 0.25  # there is a sample for each `QUICK_SECONDS`, and this long's may be saved up
 
 
 @attrs.frozen
@@ -52,19 +54,34 @@ class _Tally:
         self._counts[bisect_left(_BOUNDS, seconds * _ROUNDING)] += count
         self._seconds += seconds * count
 
+    def add_all(self, durations: list[float]) -> None:
+        """It takes one step for each bucket, and not for each duration."""
+        durations.sort()
+        self._seconds += sum(durations)
+        done = 0
+        while done < len(durations):
+            bucket = bisect_left(_BOUNDS, durations[done] * _ROUNDING)
+            bound = _BOUNDS[bucket] / _ROUNDING if bucket < len(_BOUNDS) else math.inf
+            end = bisect_right(durations, bound, done + 1)
+            self._counts[bucket] += end - done
+            done = end
+
     def snapshot(self) -> Histogram:
         return Histogram(_BOUNDS, tuple(self._counts), self._seconds)
 
 
 class Latency:
-    """Between samples, quick calls show only in the pool's totals of items and seconds.
+    """Between samples, quick calls show only in the pool's totals, and items get the last wait.
 
     Attributes:
-        next_sample: Until then, `sample` needn't be called for quick calls.
+        next_sample: Until then, `sample` needn't be called for a job of one item, or a quick one.
+        slow_calls: The times of the slow calls that were not sampled.
     """
 
     def __init__(self, items: int, seconds: float, *, takes_lists: bool) -> None:
-        self.next_sample = 0.0
+        self.next_sample = self._budget_spent_until = -math.inf
+        self._last_lull = math.inf
+        self.slow_calls: list[float] = []
         self.waits = _Tally()
         self._calls = _Tally()
         self._takes_lists = takes_lists
@@ -91,15 +108,29 @@ class Latency:
         if arrival is not None:
             self.waits.add(wait := max(0.0, now - own - arrival), items)
             self._wait = max(0.0, wait - (spent - own))
-        if not self._takes_lists and own < items * QUICK_SECONDS:
-            self.next_sample = now + QUICK_SECONDS
+        if self._takes_lists:
+            return
+        since = max(self._budget_spent_until, now - _BURST_SECONDS)
+        if since < now - _BURST_SECONDS / 10:
+            self._last_lull = now
+        self._budget_spent_until = min(since, now) + QUICK_SECONDS
+        is_quick = own < items * QUICK_SECONDS
+        self.next_sample = now + QUICK_SECONDS if is_quick else self._budget_spent_until
+
+    def is_flooded(self, now: float) -> bool:
+        """Whether calls have been using up every sample, for longer than a burst could."""
+        return self._last_lull + _BURST_SECONDS < now < self.next_sample + QUICK_SECONDS
 
     def catch_up(self, items: int, seconds: float) -> None:
         """Tally what the totals have gained."""
-        if count := items - self._items:
-            self._calls.add(max(0.0, seconds - self._seconds) / count, count)
-            if self._wait is not None:
-                self.waits.add(self._wait, count)
+        count, slow = items - self._items, self.slow_calls
+        if quick := count - len(slow):
+            self._calls.add(max(0.0, seconds - self._seconds - sum(slow)) / quick, quick)
+        if slow:
+            self._calls.add_all(slow)
+            slow.clear()
+        if count and self._wait is not None:
+            self.waits.add(self._wait, count)
         self._items, self._seconds = items, seconds
 
     def histograms(self) -> tuple[Histogram, Histogram]:

@@ -107,7 +107,13 @@ class Pool(ABC):
     # its error at once.
     may_delay_items = True
     takes_lists = False  # the items of a job go to one call
-    latency: Latency | None = None
+
+    # With all of its subclasses' attributes in one dictionary, CPython would read them slowly.
+    __slots__ = (
+        "_call_time", "_call_time_squared", "_closed", "_completed", "_idle", "_jobs_to_pause",
+        "_live", "_resting_time", "_seats", "_take", "_turn", "backing_off", "cores", "failures",
+        "is_quick", "latency", "name", "now", "options", "rates", "size", "throttle",
+    )  # fmt: skip
 
     def __init__(
         self, name: str, take: Callable[[], Any], options: CallOptions, *, is_auto: bool
@@ -124,6 +130,7 @@ class Pool(ABC):
                 can_give_up=self.may_delay_items,
             )
         self.failures = Failures()
+        self.latency: Latency | None = None
         self.backing_off = 0
         self.cores = Cores() if is_auto and options.run_in == "process" else None
         # Returns a job or NOTHING. After NOTHING, `notify` or `hand` follows when there is one.
@@ -250,12 +257,14 @@ class Pool(ABC):
         spent: float = now - seat.busy_since  # type: ignore[operator]
         seat.busy_since = now
         latency = self.latency
-        if latency is not None and items:
-            is_slow = spent >= items * QUICK_SECONDS or last or seat.failing_time
-            if is_slow or now >= latency.next_sample:
-                latency.catch_up(self._completed, self._call_time)
-                latency.sample(now, self._arrival_of(seat), items, spent + seat.failing_time, last)
-                seat.failing_time = 0.0
+        if latency is not None:
+            if now >= latency.next_sample or seat.failing_time:
+                self._sample(latency, seat, items, spent, last)
+            elif spent >= QUICK_SECONDS:
+                if items == 1 and not last:
+                    latency.slow_calls.append(spent)
+                elif last or spent >= items * QUICK_SECONDS:
+                    self._sample(latency, seat, items, spent, last)
         self._call_time += spent
         if items:
             self._completed += items
@@ -267,6 +276,14 @@ class Pool(ABC):
         self._jobs_to_pause = _JOBS_A_TURN
         turn.end()
         return False
+
+    def _sample(self, latency: Latency, seat: Seat, items: int, spent: float, last: float) -> None:
+        if items:
+            latency.catch_up(self._completed, self._call_time)
+            latency.sample(
+                self.now(), self._arrival_of(seat), items, spent + seat.failing_time, last
+            )
+            seat.failing_time = 0.0
 
     def _stop_clock(self, seat: Seat, items: int = 0) -> None:
         if seat.busy_since is not None:

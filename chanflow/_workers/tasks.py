@@ -63,16 +63,20 @@ class TaskPool(Pool):
     def measure_latency(self) -> None:
         super().measure_latency()
         if (queue := self._queue).arrivals is None:
-            queue.time_arrivals(Arrivals(self.now, self._has_quick_calls, lambda: queue.held))
+            queue.time_arrivals(Arrivals(self.now, self._samples_often, lambda: queue.held))
 
-    def _has_quick_calls(self) -> bool:
-        return self.is_quick and self._completed > 0
+    def _samples_often(self) -> bool:
+        assert self.latency is not None
+        return (self.is_quick and self._completed > 0) or self.latency.is_flooded(self.now())
 
     def _arrival_of(self, seat: Seat) -> float | None:
-        """A seat's position is its item's number among those that the queue has delivered."""
         assert self._queue.arrivals is not None
         self._queue.note_arrival()
-        return self._queue.arrivals.time_of(seat.position)
+        return self._queue.arrivals.time_of(self._number_of(seat))
+
+    def _number_of(self, seat: Seat) -> int:
+        """Its item's number among those that the queue has delivered."""
+        return seat.position
 
     def start(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
