@@ -16,12 +16,19 @@ from .._base.nothing import NOTHING
 from .block import Block
 from .tickets import Ticket
 
+_MOST_TURNOVERS = 5  # or a call that hangs would keep its key for as long as callers overlap
+
 
 class _Flight(Ticket):
     def __init__(self, request: Any) -> None:
         super().__init__(request)
-        self.passengers: dict[_Passenger, None] = {}
+        self.passengers: dict[_Passenger, int] = {}  # how many turnovers came before each
+        self.turnovers = 0  # how often all of those who were waiting have given up
         self.scope = trio.CancelScope()
+
+    @property
+    def is_boarding(self) -> bool:
+        return bool(self.passengers) and not self.refusal and self.turnovers <= _MOST_TURNOVERS
 
     def is_awaited_by(self, other: "_Flight") -> bool:
         seen, unseen = set(), [self]
@@ -45,13 +52,15 @@ class _Passenger(Ticket):
         super().__init__(None)
         self._flight = flight
         self.owner = _current.get(None)  # the flight whose handler is calling
-        flight.passengers[self] = None
+        flight.passengers[self] = flight.turnovers
 
     def leave(self) -> None:
         flight = self._flight
         flight.passengers.pop(self, None)
         if not flight.passengers:
             flight.scope.cancel()
+        elif self.reply is NOTHING and flight.seat is not None:
+            flight.turnovers += next(iter(flight.passengers.values())) == flight.turnovers
 
 
 class Flights:
@@ -70,7 +79,7 @@ class Flights:
         """Return the reply, or else give ``ticket`` a refusal."""
         check_not_awaitable(key := call_interruptibly(self._key, ticket.request))
         deadline, flight = trio.current_effective_deadline(), self._by_key.get(key)
-        if flight is None or not flight.passengers or flight.refusal:
+        if flight is None or not flight.is_boarding:
             flight = self._by_key[key] = _Flight(ticket.request)
             flight.deadline = deadline
             self._block.start(self._fly, key, flight)

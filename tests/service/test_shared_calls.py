@@ -134,6 +134,27 @@ async def test_a_shared_call_waits_for_its_most_patient_caller(options, autojump
     assert type(hasty.error) is trio.TooSlowError
 
 
+@pytest.mark.parametrize(("seconds", "calls"), [(4, 1), (math.inf, 2)])
+async def test_a_call_that_hangs_does_not_keep_its_key(seconds, calls, autojump_clock, nursery):
+    started, answered = [], trio.Event()
+
+    async def handler(request):
+        started.append(request)
+        await trio.sleep(seconds if len(started) == 1 else 0.1)
+
+    async def ask():
+        with trio.move_on_after(1):
+            await service.call("key")
+            answered.set()
+
+    async with cf.open_service(handler, coalesce=str) as service:
+        while not answered.is_set() and trio.current_time() < 10:
+            nursery.start_soon(ask)
+            with trio.move_on_after(0.3):
+                await answered.wait()
+    assert answered.is_set() and len(started) == calls
+
+
 async def test_calls_that_would_wait_for_each_other_fail(autojump_clock, nursery):
     async def handler(request):
         await trio.sleep(1)
