@@ -53,6 +53,6 @@ def _check(start: BranchSource, branch: Plan) -> None:
         )
     if any(plan.can_end and plan.state_files for plan in plans):
         raise ValueError(
-            f"the branch {start.label!r} has a take or a take_while, which would start afresh in "
-            "each run under resume; use filter"
+            f"the branch {start.label!r} has a take_while, which would start afresh in each "
+            "run under resume; use filter"
         )

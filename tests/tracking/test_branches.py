@@ -141,6 +141,7 @@ async def test_overlapping_aggregates_hold_no_item_up_for_good(autojump_clock):
     [
         lambda f: f.enumerate(),
         lambda f: f.skip(1),
+        lambda f: f.take(1),
         lambda f: f.scan(max, ""),
         lambda f: f.distinct(remember=1),
         lambda f: cf.zip(cf.source([]), f),

@@ -9,6 +9,9 @@ class Take(Operator):
     verb = "take"
     gives = Gives.ITEMS
     can_end = True
+    instead_of_resuming = (
+        "use take_while, as on Line.number; or for part of a job in each run, call run.stop()"
+    )
 
     def __init__(self, count: int) -> None:
         self._count = self._left = count
