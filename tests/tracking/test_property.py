@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import chanflow as cf
 from tests.flow.test_plain_loop import POOLS
-from tests.helpers import Boom, run_virtually
+from tests.helpers import Boom, echo, run_virtually
 
 
 class Piece(int):
@@ -144,7 +144,12 @@ class World:
                 self.leave(pair[1])
             return pair[1]
 
+        def inner(piece):
+            pieces = cf.source(self.function("flat_map", None, False)(piece))
+            return pieces.map(echo, workers=2) if n % 2 else pieces
+
         return {
+            "inner flow": lambda: flow.flat_map(inner),
             "skip": lambda: flow.enumerate().map(leave_if_skipped).skip(n),
             "scan": lambda: flow.scan(lambda _, piece: piece, None),
             "distinct": lambda: flow.distinct(is_new, remember=5),
@@ -278,6 +283,7 @@ BUFFERS = [
 OPTIONS = [None, None, {}, {"workers": 3, "ordered": False}]
 OPTIONS += [options for options in POOLS if "resource" not in options]
 OPERATORS = ["skip", "scan", "distinct", "debounce", "by key", "by the clock", "by time"]
+OPERATORS += ["inner flow"]
 ENDING = ["take", "take_while", "zip"]
 CALLS = st.tuples(
     st.sampled_from(["map", "filter", "flat_map", "generate"]),

@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import threading
 import tracemalloc
 from contextlib import closing, suppress
 from pathlib import Path
@@ -199,6 +200,34 @@ async def test_keys_are_skipped_in_any_order():
         await job([{}]).run()
     rows = cf.source([{"id": 1}, {"id": 7}], resume="state", key=lambda row: row["id"])
     assert await rows.collect() == [{"id": 7}]
+
+
+async def test_keys_with_one_hash_are_told_apart(monkeypatch):
+    monkeypatch.setattr("chanflow._flow.tracking.items.hash", len, raising=False)
+    assert await cf.source("aba", resume="state").collect() == list("aba")
+    assert await cf.source("cbad", resume="state").collect() == list("cd")
+
+
+async def test_a_source_that_never_waits_makes_way_for_a_save(monkeypatch):
+    """The save's thread needs the GIL, which a loop gives up for sure only by sleeping."""
+
+    class Sleeps(trio.abc.Instrument):
+        def before_io_wait(self, timeout):
+            if timeout and is_saving.is_set():
+                has_slept.set()
+
+    def slow_sync(descriptor):
+        if Path("out").stat().st_size and not outcomes:
+            is_saving.set()
+            outcomes.append(has_slept.wait(5))
+
+    is_saving, has_slept, outcomes = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(os, "fsync", slow_sync)
+    trio.lowlevel.add_instrument(Sleeps())
+    items = itertools.takewhile(lambda _: not outcomes, itertools.count())
+    lines = cf.source(items, resume="state").filter(lambda n: n == 0).map(str)
+    await lines.write_lines("out").run()
+    assert outcomes == [True]
 
 
 async def test_merged_sources_share_one_state_file():

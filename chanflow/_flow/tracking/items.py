@@ -12,6 +12,11 @@ from ..._files.state import StateFile
 from .tracker import Envelope, Tracker
 
 _CACHE_KIBIBYTES = 1 << 16
+# Searching by a number is quicker. Keys that share one are kept together, one to a line.
+_ADD_KEY = (
+    "INSERT INTO done VALUES (?, ?) ON CONFLICT (hash) "
+    "DO UPDATE SET keys = keys || char(10) || excluded.keys WHERE keys != excluded.keys"
+)
 
 
 class Tracking(NamedTuple):
@@ -49,21 +54,25 @@ class DoneKeys:
     """The keys from earlier runs, in a temporary database, so that memory doesn't follow them."""
 
     def __init__(self, batches: Iterable[list[str]]) -> None:
-        self._db = db = sqlite3.connect("", check_same_thread=False)
+        db = sqlite3.connect("", check_same_thread=False)
         try:
             db.execute(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES}")
-            db.execute("CREATE TABLE done (key TEXT PRIMARY KEY) WITHOUT ROWID")
+            db.execute("CREATE TABLE done (hash INTEGER PRIMARY KEY, keys TEXT)")
             for keys in batches:
-                db.executemany("INSERT OR IGNORE INTO done VALUES (?)", zip(sorted(keys)))
+                keys.sort(key=hash)
+                db.executemany(_ADD_KEY, zip(map(hash, keys), keys, strict=True))
         except BaseException:
             db.close()
             raise
         self._is_empty = not db.total_changes
+        self._cursor = db.cursor()
         self.close = db.close
 
     def __contains__(self, key: str) -> bool:
-        query = "SELECT 1 FROM done WHERE key = ?"
-        return not self._is_empty and self._db.execute(query, (key,)).fetchone() is not None
+        if self._is_empty:
+            return False
+        row = self._cursor.execute("SELECT keys FROM done WHERE hash = ?", (hash(key),)).fetchone()
+        return row is not None and key in row[0].split("\n")
 
 
 class ItemLedger:
