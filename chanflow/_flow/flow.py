@@ -39,7 +39,7 @@ from .branching import forked
 from .engine.lifetime import Execution
 from .engine.outlets import ChannelOutlet, Collecting, Destination, Outlet
 from .nesting import feed
-from .operators.aggregate import Aggregate, Aggregating, Folding
+from .operators.aggregate import Aggregate, Aggregating, AggregatingByTime, Folding
 from .operators.base import Operator
 from .operators.batch import Batch
 from .operators.debounce import Debounce
@@ -347,7 +347,7 @@ class Flow(Feeder, Generic[T]):
         if late and time is None:
             raise ValueError("no item is late by the time at which it came, so late needs time=")
         folding = Folding(fn, initial, every, key, time, late, max_keys)
-        return self._then_operator(Aggregating(folding))
+        return self._then_operator((Aggregating if time is None else AggregatingByTime)(folding))
 
     def debounce(
         self, seconds: float, key: Callable[[T], Hashable] | None = None, *, max_keys: int = 100_000

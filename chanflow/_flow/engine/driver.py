@@ -138,15 +138,17 @@ class Driver(Segment):
                         result = fn(item)
                         if type(result) is step.passes:
                             item = result
+                        elif result is NO_RESULT:
+                            step.diverted += 1
+                            break
                         elif result is not step.keeps:
-                            if result is NO_RESULT:
-                                step.diverted += 1
-                                break
-                            if type(result) is step.awaitable:
+                            if type(result) is step.plain:
+                                pass
+                            elif type(result) is step.awaitable:
                                 step.current = item
                                 result = await result  # type: ignore[misc]
                                 step.current = NOTHING
-                            elif type(result) is not step.plain and step.must_await(result):
+                            elif step.must_await(result):
                                 step.current = item
                                 await self._begin_waiting(step, result)
                                 result = await result
@@ -154,10 +156,10 @@ class Driver(Segment):
                             if step.decides:
                                 if step.calls:
                                     result = step.operator.apply(item, result)
+                                if type(result) is Results:
                                     if result is NO_RESULT:
                                         step.diverted += 1
                                         break
-                                if type(result) is Results:
                                     await self._divert(step, item, result)
                                     if self._is_full():
                                         return False

@@ -118,9 +118,10 @@ class Fork(Outlet):
     def stride(self) -> int:
         if self.demand is not None:
             return max(1, self.demand.credit)
-        # If the items are spread over the branches, each link gets only a part of them.
-        spread = min(_MOST_SPREAD, len(self.arms)) if self.routes else 1
-        return spread * self.room + 1
+        if not self.routes:
+            return self.room + 1
+        # Each link gets only a part of the items.
+        return min(_MOST_SPREAD, len(self.arms)) * int(self.arms[0].link.chain.capacity)
 
     def narrow(self, most: int) -> None:
         for link in self.links:

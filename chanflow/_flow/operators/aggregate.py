@@ -4,7 +4,11 @@ import heapq
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import islice, repeat
 from numbers import Real
+from operator import attrgetter
+from types import CoroutineType
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from ..._base.mistakes import check_not_awaitable
@@ -30,6 +34,10 @@ class Aggregate(NamedTuple, Generic[K, V]):
     value: V
 
 
+_value_of = attrgetter("value")
+_make_aggregate = partial(tuple.__new__, Aggregate)  # skips a Python-level __new__
+
+
 class Folding(NamedTuple):
     fn: Callable[[Any, Any], Any]
     initial: Callable[[], Any]
@@ -37,26 +45,27 @@ class Folding(NamedTuple):
     key: Callable[[Any], Hashable] | None
     time: Callable[[Any], float] | None
     late: float
-    max_keys: float
+    max_keys: int
 
 
 class Aggregating(Operator):
-    """Period ``n`` starts at ``n * every``. With no ``time``, an item's time is when it came."""
+    """Period ``n`` starts at ``n * every``. An item's time is when it came."""
 
     verb = "aggregate"
-    holds_items = True
+    holds_items = has_deadlines = True
 
     def __init__(self, folding: Folding) -> None:
-        self.has_deadlines = folding.time is None
         self._folding = folding
-        self._fn, _, self._every, self._key, self._time, self._late, self._room = folding
+        self._fn, self._initial, self._every, self._key, _, self._late, self._room = folding
         self._periods: dict[int, OrderedDict[Hashable, Pile]] = {}
         self._numbers: list[int] = []  # of the periods, as a heap
         self._newest = -math.inf  # the latest time so far
-        self._kind: type = float  # of the last time that was checked
         self._closes_at = math.inf  # for the earliest period
         self._start = self._end = math.nan  # of the period that `_piles` belongs to
-        self._piles = OrderedDict[Hashable, Pile]()
+        self._use(OrderedDict())
+
+    def _use(self, piles: OrderedDict[Hashable, Pile]) -> None:
+        self._piles, self._find = piles, piles.get
 
     def for_run(self) -> Self:
         return type(self)(self._folding)
@@ -66,27 +75,23 @@ class Aggregating(Operator):
         return sum(pile.count for piles in self._periods.values() for pile in piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        time, key_of, fn = self._time, self._key, self._fn
-        if time is not None:
-            at = time(item)
-            if type(at) is not self._kind or not self._start <= at < self._end:
-                self._enter(at)
-            if at > self._newest:
-                self._newest = at
+        key_of, fn, find = self._key, self._fn, self._find
         key = None if key_of is None else key_of(item)
-        try:
-            self.latest = pile = self._piles[key]
-        except KeyError:
-            pass
-        else:
-            pile.value = fn(pile.value, item)
-            pile.count += 1
-            return NO_RESULT if time is None or at < self._closes_at else self._close(at)
-        check_not_awaitable(key)
-        check_not_awaitable(value := fn(initial := self._folding.initial(), item))
+        if (pile := find(key)) is None:
+            return self._open(key, item)
+        pile.value = fn(pile.value, item)
+        pile.count += 1
+        self.latest = pile
+        return NO_RESULT
+
+    def _open(self, key: Hashable, item: Any) -> Results:
+        value = self._fn(initial := self._initial(), item)
+        if type(key) is CoroutineType or type(value) is CoroutineType:
+            check_not_awaitable(key)
+            check_not_awaitable(value)
         if value is None and not isinstance(initial, Hashable):
             raise TypeError("aggregate's function returned None; it must return the new value")
-        if time is None and not self._start <= self._newest < self._end:
+        if self.has_deadlines and not self._start <= self._newest < self._end:
             self._enter(self._newest)
         self.latest = self._piles[key] = Pile(value)
         self._room -= 1
@@ -94,55 +99,87 @@ class Aggregating(Operator):
         return self._close(self._newest) if is_due else NO_RESULT
 
     def _enter(self, at: float) -> None:
-        if not isinstance(at, float | int | Real):
-            kind = type(at).__name__
-            raise TypeError(f"time must return seconds, got {kind}; a datetime has timestamp()")
-        if not math.isfinite(at):
-            raise ValueError(f"time must return a finite number of seconds, got {at}")
-        every, self._kind = self._every, type(at)
+        every = self._every
         number = math.floor(at / every)
         number += int((number + 1) * every <= at) - int(number * every > at)  # rounding
         if number not in self._periods:
             self._periods[number] = OrderedDict()
             heapq.heappush(self._numbers, number)
             self._closes_at = (self._numbers[0] + 1) * every + self._late
-        self._piles = self._periods[number]
+        self._use(self._periods[number])
         self._start, self._end = number * every, (number + 1) * every
 
     def _close(self, now: float) -> Results:
         """Give up the periods that are over, and the oldest piles if there are too many."""
-        results, given = [], []
+        results, given = list[Any](), list[Pile]()
         while self._numbers:
             number = self._numbers[0]
-            piles, start, end = (
-                self._periods[number],
-                number * self._every,
-                (number + 1) * self._every,
-            )
+            piles = self._periods[number]
+            start, end = number * self._every, (number + 1) * self._every
             self._closes_at = end + self._late
-            while piles and (self._closes_at <= now or self._room < 0):
-                key, pile = piles.popitem(last=False)
-                results.append(Aggregate(key, start, end, pile.value))
-                given.append(pile)
-                self._room += 1
+            if self._closes_at <= now:
+                keys, closed = list(piles), list(piles.values())
+                piles.clear()
+            else:
+                keys = list(islice(piles, max(0, -self._room)))
+                closed = list(map(piles.pop, keys))
+            rows = zip(keys, repeat(start), repeat(end), map(_value_of, closed))
+            results += map(_make_aggregate, rows)
+            given += closed
+            self._room += len(closed)
             if piles:
                 break
             del self._periods[heapq.heappop(self._numbers)]
             self._closes_at = math.inf
             if start == self._start:
-                self._start, self._piles = math.nan, OrderedDict()
+                self._start = math.nan
+                self._use(OrderedDict())
         return Results(results, given)
 
     def deadline(self, now: float) -> float:
-        if not self.has_deadlines:
-            return math.inf
         self._newest = now
         if not self._start <= now < self._end:
-            self._piles = OrderedDict()  # so that the next item enters a period
+            self._use(OrderedDict())  # so that the next item enters a period
         return self._closes_at
 
     def flush(self, now: float) -> Results:
-        return self._close(now) if self.has_deadlines or now == math.inf else NO_RESULT
+        return self._close(now)
 
     def arguments(self) -> str:
         return f"every={self._every}"
+
+
+class AggregatingByTime(Aggregating):
+    """It goes by the items' own times, and never by the clock."""
+
+    has_deadlines = False
+
+    def __init__(self, folding: Folding) -> None:
+        super().__init__(folding)
+        self._time: Any = folding.time
+        self._kind: object = float  # of the last time that was checked
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        time = self._time
+        at: Any = time(item)
+        if type(at) is not self._kind or not self._start <= at < self._end:
+            self._check(at)
+            self._enter(at)
+        if at > self._newest:
+            self._newest = at
+        given = Aggregating.apply(self, item)
+        return given if given is not NO_RESULT or at < self._closes_at else self._close(at)
+
+    def _check(self, at: Any) -> None:
+        if not isinstance(at, float | int | Real):
+            kind = type(at).__name__
+            raise TypeError(f"time must return seconds, got {kind}; a datetime has timestamp()")
+        if not math.isfinite(at):
+            raise ValueError(f"time must return a finite number of seconds, got {at}")
+        self._kind = type(at)
+
+    def deadline(self, now: float) -> float:
+        return math.inf
+
+    def flush(self, now: float) -> Results:
+        return self._close(now) if now == math.inf else NO_RESULT
