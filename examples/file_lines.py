@@ -85,7 +85,9 @@ def tally(chunk: cf.TextChunk) -> Report:
     report = Report()
     report.clients = set(filter(None, clients))
     report.statuses = Counter(filter(None, statuses))
-    report.paths = Counter([path or "-" for path in paths if path is not None])
+    report.paths = Counter(filter(None, paths))
+    if pathless := report.statuses.total() - report.paths.total():
+        report.paths["-"] += pathless
     report.bytes = sum(map(int, filter(None, sizes)))
     for number, text in itertools.compress(enumerate(bad, chunk.first_line), bad):
         report.first_malformed.append(f"  {chunk.path}:{number}: {text[:60]}")
