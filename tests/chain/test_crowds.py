@@ -31,7 +31,7 @@ limit_keys = [attrgetter("key"), lambda item: item.serial % 2]
     weighed=st.booleans(),
     pace=st.sampled_from([None, None, cf.Watermarks(), cf.Smooth()]),
     scripts=st.lists(st.lists(sends, max_size=6), min_size=1, max_size=6),
-    reads=st.lists(st.tuples(pauses, st.integers(1, 3)), min_size=1, max_size=4),
+    reads=st.lists(st.tuples(pauses, st.sampled_from([1, 2, 3, 99])), min_size=1, max_size=4),
 )
 def test_nothing_is_lost_stuck_or_over_quota(
     capacity, policy, quotas, order, max_age, weighed, pace, scripts, reads
@@ -50,14 +50,13 @@ def test_nothing_is_lost_stuck_or_over_quota(
 
     class Check(trio.abc.Instrument):
         def after_task_step(self, task):
-            stats, chain = tx.statistics(), tx._chain
-            held = list(chain.buffer) if chain.plain else [label.item for label in chain.buffer]
-            counts = [Counter(map(limit.key, held)) for limit in limits]
-            if (stats.current_buffer_used > capacity and stats.held > 1) or any(
-                max(count.values(), default=0) > limit.count
-                for count, limit in zip(counts, limits, strict=True)
-            ):
-                violations.append(held)
+            stats = tx.statistics()
+            if stats.current_buffer_used > capacity and stats.held > 1:
+                violations.append(stats)
+
+    def check_quotas(buffered):
+        for limit in limits:
+            assert max(Counter(map(limit.key, buffered)).values(), default=0) <= limit.count
 
     async def produce(tx, sender, script):
         with tx:
@@ -88,7 +87,8 @@ def test_nothing_is_lost_stuck_or_over_quota(
                     while True:
                         for pause, most in reads:
                             await trio.sleep(pause)
-                            received.extend(await rx.receive_many(most))
+                            received.extend(items := await rx.receive_many(most))
+                            check_quotas(items[1:])  # these were all buffered at one instant
 
     violations = []
     run_virtually(main)

@@ -1,16 +1,17 @@
 import contextlib
+import itertools
 import math
 import random
+import sys
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
 import trio
 
 import chanflow as cf
-from chanflow._base.nothing import NOTHING
 from tests.helpers import Boom, drain, filled
 
 in_thread = trio.to_thread.run_sync
@@ -179,31 +180,47 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
         threads.submit(lent.close).result()
 
 
-async def test_a_bulk_receive_neither_stops_a_sending_thread_nor_loses_its_item():
-    class Raced(deque):
-        """The window is too short for a real race to show it."""
+@contextlib.contextmanager
+def racing(call):
+    """Give a thread's call time to run before each deque operation in this one.
 
-        def clear(self):
-            pytest.fail("an item that a thread had just appended would be lost")
+    The windows are too short for a real race to show them. A call that has to go through trio's
+    thread ends only after the block.
+    """
 
-    tx, rx = cf.open_chain(9)
-    tx._chain.buffer = Raced()
-    thread_tx = tx.clone_for_thread()
-    await in_thread(thread_tx.send_many, [1, 2])
-    assert await rx.receive_many(9) == [1, 2]
-    assert thread_tx._loan.append(3)  # or each item would cost a trip to trio's thread
-    assert drain(rx) == [3]
+    def race(frame, event, builtin):
+        if event == "c_call" and type(getattr(builtin, "__self__", None)) is deque:
+            futures.append(thread.submit(call))
+            was_prompt.append(bool(wait(futures[-1:], 0.3).done))
+
+    futures, was_prompt, thread = [], [], ThreadPoolExecutor(1)
+    sys.setprofile(race)
+    try:
+        yield futures, was_prompt
+    finally:
+        sys.setprofile(None)
+        thread.shutdown(wait=False)
 
 
-async def test_a_bulk_receive_first_shuts_receiving_threads_out():
-    tx, rx = cf.open_chain(9)
+async def test_a_bulk_receive_neither_stops_a_sending_thread_nor_loses_its_items():
+    tx, rx = cf.open_chain(99, yield_every=99)
+    thread_tx, numbers = tx.clone_for_thread(), itertools.count(3)
+    await in_thread(thread_tx.send_many, [0, 1, 2])
+    with racing(lambda: thread_tx.send_nowait(next(numbers))) as (futures, was_prompt):
+        items = await rx.receive_many(99)
+    await in_thread(wait, futures)
+    assert was_prompt[0] and items + drain(rx) == list(range(3 + len(futures)))
+
+
+async def test_a_bulk_receive_and_a_receiving_thread_share_no_item():
+    _tx, rx = filled(range(9))
     thread_rx = rx.clone_for_thread()
-    tx.send_nowait(1)
-    tx.send_nowait(2)
-    await in_thread(thread_rx.receive)
-    rx._chain.take_more(items := [], 9)
-    tx.send_nowait(3)
-    assert items == [2] and thread_rx._loan.pop() is NOTHING
+    assert await in_thread(thread_rx.receive) == 0
+    with racing(thread_rx.receive_nowait) as (futures, _):
+        items = await rx.receive_many(99)
+    await in_thread(wait, futures)
+    items += [each.result() for each in futures if each.exception() is None]
+    assert futures and sorted(items) == list(range(1, 9))
 
 
 async def run_here(fn, scope):
