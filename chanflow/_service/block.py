@@ -3,6 +3,7 @@
 import contextvars
 from collections.abc import Awaitable, Callable
 from typing import Any
+from weakref import WeakSet
 
 import trio
 
@@ -14,6 +15,7 @@ class Block:
         self.nursery = nursery
         self._task_name = f"chanflow call of {name}"
         self._complaint = f"service {name!r} was shut down in mid-call"
+        self._raised = WeakSet[Exception]()
         self._chain = chain
         self._host = nursery.parent_task
         self._outer_nurseries = set(self._host.child_nurseries)
@@ -35,7 +37,8 @@ class Block:
     def shut_down_error(self) -> Exception:
         if self._chain.aborted:
             return self._chain.refusal()
-        return trio.BrokenResourceError(self._complaint)
+        self._raised.add(error := trio.BrokenResourceError(self._complaint))
+        return error
 
     def has_raised(self, error: Exception) -> bool:
-        return type(error) is trio.BrokenResourceError and error.args == (self._complaint,)
+        return type(error) is trio.BrokenResourceError and error in self._raised

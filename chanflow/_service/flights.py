@@ -3,6 +3,7 @@
 A flight has a task of its own, which queues and calls as a caller would.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
@@ -78,24 +79,25 @@ class Flights:
     async def join(self, ticket: Ticket) -> Any:
         """Return the reply, or else give ``ticket`` a refusal."""
         check_not_awaitable(key := call_interruptibly(self._key, ticket.request))
-        deadline, flight = trio.current_effective_deadline(), self._by_key.get(key)
+        flight = self._by_key.get(key)
         if flight is None or not flight.is_boarding:
             flight = self._by_key[key] = _Flight(ticket.request)
-            flight.deadline = deadline
+            flight.deadline = -math.inf
             self._block.start(self._fly, key, flight)
         elif (owner := _current.get(None)) is not None and owner.is_awaited_by(flight):
             raise RuntimeError(
                 "a handler has called for a request whose shared call is waiting for that handler, "
                 "so neither could end; break the cycle, or give the two different coalesce keys"
             )
-        flight.deadline = max(flight.deadline, deadline)
+        if flight.deadline < math.inf:  # asking costs as much as the rest of the call
+            flight.deadline = max(flight.deadline, trio.current_effective_deadline())
         passenger = _Passenger(flight)
         try:
-            reply = await passenger.outcome()
+            await passenger.wait()
         finally:
             passenger.leave()
-        ticket.refusal, ticket.has_waited = flight.refusal, passenger.has_waited
-        return reply
+        ticket.refusal, ticket.has_waited = flight.refusal, True
+        return passenger.unwrap()
 
     @enable_ki_protection
     async def _fly(self, key: Hashable, flight: _Flight) -> None:

@@ -143,14 +143,17 @@ class Service(Generic[Request, Reply]):
                         await self._wait_within_limits(ticket, label, policy)
                     if ticket.reply is NOTHING:
                         await checkpoint_if_cancelled()
-                    elif ticket.error is None:  # `outcome`, inlined
+                    elif ticket.error is None:  # `unwrap`, inlined
                         return ticket.reply
                     if ticket.refusal is not None:
                         return None
                 if (seat := ticket.seat) is None:
                     raise self._refusal()
                 if pool.takes_lists:
-                    return await ticket.outcome()
+                    if ticket.reply is NOTHING:
+                        ticket.alarm = math.inf
+                        await ticket.wait()
+                    return ticket.unwrap()
             except BaseException:
                 if chain.holds(label):
                     chain.drop([chain.pop(label)], "closed")

@@ -77,10 +77,7 @@ class Ticket(Bell):
         self.error = error, error.__traceback__
         self.answer(None)
 
-    async def outcome(self) -> Any:
-        self.alarm = math.inf
-        if self.reply is NOTHING:
-            await self.wait()
+    def unwrap(self) -> Any:
         if self.error is not None:  # other callers may have raised it, and added their frames
             raise_as_is(BaseException.with_traceback(*self.error))
         return self.reply
