@@ -530,24 +530,25 @@ class Chain(Generic[T]):
         return self.delivered + len(self.buffer) + self.dropped + self.rejected + self.redirected
 
     def statistics(self) -> ChainStatistics:
-        self.recall_loans()
+        if self.send_loan or self.take_loan:
+            self.recall_loans()
         self.note_peak()
         hungry = sum(each.wants_item() for each in self.listeners) if self.listeners else 0
-        return ChainStatistics(
-            name=self.options.name,
-            fill=self.fill,
-            current_buffer_used=self.used,
-            peak_buffer_used=self.peak,
-            max_buffer_size=self.capacity,
-            open_send_channels=self.open_senders,
-            open_receive_channels=self.open_receivers,
-            tasks_waiting_send=len(self.senders),
-            tasks_waiting_receive=len(self.receivers) + hungry,
-            offered=self.offered,
-            delivered=self.delivered,
-            held=len(self.buffer),
-            dropped=self.dropped,
-            rejected=self.rejected,
-            redirected=self.redirected,
-            expired=self.expired,
+        return ChainStatistics(  # by position, as sixteen keywords take as long as all the rest
+            self.options.name,
+            self.fill,
+            self.used,
+            self.peak,
+            self.capacity,
+            self.open_senders,
+            self.open_receivers,
+            len(self.senders),
+            len(self.receivers) + hungry,
+            self.offered,
+            self.delivered,
+            len(self.buffer),
+            self.dropped,
+            self.rejected,
+            self.redirected,
+            self.expired,
         )

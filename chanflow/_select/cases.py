@@ -88,7 +88,8 @@ class _NoEnd:
     """What `select` asks of a timer's end. Its turn comes after those of all chains."""
 
     _yield_every = TURN_CALLS
-    _served = property(lambda _: math.inf, do_nothing)
+    _served = math.inf
+    __setattr__ = do_nothing
 
 
 class After(Case[Any]):
@@ -142,7 +143,8 @@ def receiving(
         on_end: If the chain has ended, `select` may return ``on_end()``. Without it, an
             ended chain is skipped.
     """
-    check_receiver("rx", rx)
+    if Receiver not in type(rx).__mro__:  # `isinstance` is slow for an abstract class
+        check_receiver("rx", rx)
     return _build(_Receiving(), rx, then, on_end)
 
 
@@ -158,7 +160,8 @@ def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) ->
         item: What to send.
         then: `select` returns ``then()``; by default, None.
     """
-    _check_end("tx", tx, SendChain, "a SendChain from open_chain()")
+    if type(tx) is not SendChain:
+        _check_end("tx", tx, SendChain, "a SendChain from open_chain()")
     case = _Sending()
     case._item = item
     return _build(case, tx, then, None)

@@ -347,4 +347,5 @@ def select_nowait(*cases: Case[Any] | None, biased: bool = False) -> Any:
     winner = _poll(_in_order(cases, biased), [])
     if winner is None:
         raise trio.WouldBlock("no case is ready")
-    return _conclude(*winner)
+    case, value = winner
+    return _conclude(case, value)
