@@ -54,6 +54,21 @@ async def pump_queue(count, capacity):
     return seen
 
 
+async def checks_alone(count):
+    """What trio asks of a send and a receive, and asyncio doesn't. There is no channel."""
+    for item in range(count):
+        await check()
+        await check()
+        if not item % 64:
+            await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint()
+    return item + 1
+
+
+async def check():
+    await trio.lowlevel.checkpoint_if_cancelled()
+
+
 async def pump_batches(count):
     tx, rx = cf.open_chain(1024)
 
@@ -200,6 +215,12 @@ JOBS = [
     Job(
         "chain, item by item",
         on_trio(pump, cf.open_chain, 128),
+        "asyncio.Queue",
+        on_uvloop(pump_queue, 128),
+    ),
+    Job(
+        "no chain, but its cancellation checks and yields",
+        on_trio(checks_alone),
         "asyncio.Queue",
         on_uvloop(pump_queue, 128),
     ),

@@ -47,6 +47,24 @@ def beside(peer, name, ours, theirs, results=lambda count: count, sizes=(5_000, 
     ]
 
 
+class Checking:
+    """The least that an async iterator must do in trio: notice a cancellation, and yield."""
+
+    def __init__(self, count):
+        self._left = count
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not self._left % 128:
+            await trio.lowlevel.checkpoint()
+            if not self._left:
+                raise StopAsyncIteration
+        self._left -= 1
+
+
 def branch_of(item):
     return item % BRANCHES
 
@@ -166,6 +184,12 @@ def aggregating(name, time, peer):
 
 JOBS = [
     *beside(STREAMABLE, "skip", lambda f: f.skip(100), lambda s: s.skip(100), lambda n: n - 100),
+    Job(
+        "no flow, but an iterator that checks for cancellation",
+        on_trio(lambda count: count_items(Checking(count))),
+        "streamable's skip",
+        on_uvloop(streamed, lambda items: items.skip(0)),
+    ),
     *beside(STREAMABLE, "take_while", lambda f: f.take_while(is_small), lambda s: s.take(is_large)),
     *beside(
         STREAMABLE,
