@@ -1,5 +1,6 @@
 """``follow=True``, on real files and in real time."""
 
+import gzip
 import os
 import shutil
 from pathlib import Path
@@ -137,6 +138,82 @@ async def test_a_rotated_file_that_is_gone_fails_the_run(text):
     os.remove("app.log.1")
     with pytest.raises(ValueError, match=r"no longer lies beside it; put that back.*delete state"):
         await cf.read_lines("app.log", follow=True, resume="state").run()
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_a_late_line_in_a_rotated_file_makes_it_no_copy(resumes):
+    append("a\n")
+    async with following(resume="state" if resumes else None) as run:
+        await expect(run, "a")
+    rotate("rename")
+    append("b\n")
+    await trio.sleep(0.02)
+    append("late\n", "app.log.1")
+    for lines in (["late", "b"], []) if resumes else (["b"],):
+        async with following(resume="state" if resumes else None) as run:
+            await expect(run, *lines)
+
+
+def compress(name, keeps_time):
+    Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
+    if keeps_time:
+        shutil.copystat(name, f"{name}.gz")
+    os.remove(name)
+
+
+@pytest.mark.parametrize("keeps_time", [False, True])
+@pytest.mark.parametrize("rotations", [1, 3])
+async def test_files_that_are_compressed_as_they_are_rotated(keeps_time, rotations):
+    append("old\n", f"app.log.{rotations + 1}")
+    append("a\n")
+    async with following() as run:
+        await expect(run, "a")
+        compress(f"app.log.{rotations + 1}", keeps_time)
+        for number in range(rotations, 0, -1):
+            os.rename("app.log", f"app.log.{number}")
+            compress(f"app.log.{number}", keeps_time)
+            append(f"{number}\n")
+        await expect(run, *map(str, range(rotations, 0, -1)))
+
+
+async def test_a_file_that_is_put_back_is_followed_by_the_compressed_ones():
+    append("a\n")
+    async with following(resume="state") as run:
+        await expect(run, "a")
+    for line in "bc":
+        append(f"{line}\n")
+        rotate("rename")
+    append("d\n")
+    compress("app.log.1", keeps_time=True)
+    Path("app.log.2.gz").write_bytes(b"is being written")
+    await trio.sleep(0.02)
+    Path("app.log.2").touch()
+    async with following(resume="state") as run:
+        await expect(run, *"bcd")
+
+
+async def test_the_files_after_one_that_was_deleted_are_read():
+    append("a\n")
+    async with following() as run:
+        await expect(run, "a")
+        rotate("rename")
+        append("b\n")
+        rotate("rename")
+        os.remove("app.log.2")
+        append("c\n")
+        await expect(run, "b", "c")
+
+
+@pytest.mark.parametrize("rotated", ["w{}.log.1", "w{}-20270104.log"])
+async def test_another_numbered_log_is_left_alone(rotated):
+    append("a\n", "w1.log")
+    async with cf.read_lines("w1.log", follow=True).open() as run:
+        await expect(run, "a")
+        for number in (2, 12):
+            append("other\n", rotated.format(number))
+        os.rename("w1.log", rotated.format(1))
+        append("b\n", "w1.log")
+        await expect(run, "b")
 
 
 async def test_what_cannot_be_followed():

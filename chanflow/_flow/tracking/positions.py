@@ -11,7 +11,7 @@ import attrs
 from trio.lowlevel import enable_ki_protection
 
 from ..._files.bookmarks import ENDLESS, Bookmark, Gap, Mark, MarkedFile
-from ..._files.following import find
+from ..._files.rotations import find
 from ..._files.splitting import SplitterState
 from ..._files.state import StateFile, start_over
 from .tracker import Tracker
@@ -136,8 +136,8 @@ class PositionLedger:
             ]
         if self._files and self._paths and self._files.keys().isdisjoint(self._names.values()):
             raise ValueError(
-                f"{state.path} belongs to a job that reads {min(self._files)}; give resume= "
-                f"another path, or {start_over(state.path)}"
+                f"{state.path} belongs to a job that reads {min(self._files)}; list one of its "
+                f"paths too, give resume= another path, or {start_over(state.path)}"
             )
         for path in self._paths:
             self._check(path, state.path)
