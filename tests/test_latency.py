@@ -1,5 +1,6 @@
 """Histograms of waiting time and call time."""
 
+import random
 import time
 
 import pytest
@@ -104,6 +105,21 @@ async def test_a_long_job_keeps_its_waits_right(autojump_clock):
         (pool := controller.scale(rx, trio.sleep, workers=1)).measure_latency()
         await send(tx, [(n // 2 * 2, 1) for n in range(12_000)])
     assert totals(pool.statistics()) == (12_000, 6000, 12_000, 12_000)
+
+
+async def test_sampled_waits_do_not_favour_the_first_of_a_burst(autojump_clock):
+    async def handle(sent):
+        waits.append(trio.current_time() - sent)
+        if rng.random() < 0.03:
+            await trio.sleep(0.05)
+
+    waits, rng, (tx, rx) = [], random.Random(2), cf.open_chain(1000)
+    async with cf.open_controller() as controller, tx:
+        (pool := controller.scale(rx, handle, workers=4)).measure_latency()
+        for _ in range(30):
+            await tx.send_many([trio.current_time()] * 100)
+            await trio.sleep(0.05)
+    assert pool.statistics().wait_times.seconds == pytest.approx(sum(waits), rel=0.15)
 
 
 async def test_a_flood_of_slow_calls_has_exact_call_times_and_sampled_waits(autojump_clock):
