@@ -17,19 +17,20 @@ from .._base.nothing import NOTHING
 from .block import Block
 from .tickets import Ticket
 
-_MOST_TURNOVERS = 5  # or a call that hangs would keep its key for as long as callers overlap
+_STUCK_SECONDS = 60  # or a call that hangs would keep its key for as long as callers overlap
 
 
 class _Flight(Ticket):
     def __init__(self, request: Any) -> None:
         super().__init__(request)
-        self.passengers: dict[_Passenger, int] = {}  # how many turnovers came before each
-        self.turnovers = 0  # how often all of those who were waiting have given up
+        self.passengers: dict[_Passenger, None] = {}
+        self.began = trio.current_time()
+        self.is_stuck = False
         self.scope = trio.CancelScope()
 
     @property
     def is_boarding(self) -> bool:
-        return bool(self.passengers) and not self.refusal and self.turnovers <= _MOST_TURNOVERS
+        return bool(self.passengers) and not (self.refusal or self.is_stuck)
 
     def is_awaited_by(self, other: "_Flight") -> bool:
         seen, unseen = set(), [self]
@@ -53,7 +54,7 @@ class _Passenger(Ticket):
         super().__init__(None)
         self._flight = flight
         self.owner = _current.get(None)  # the flight whose handler is calling
-        flight.passengers[self] = flight.turnovers
+        flight.passengers[self] = None
 
     def leave(self) -> None:
         flight = self._flight
@@ -61,7 +62,7 @@ class _Passenger(Ticket):
         if not flight.passengers:
             flight.scope.cancel()
         elif self.reply is NOTHING and flight.seat is not None:
-            flight.turnovers += next(iter(flight.passengers.values())) == flight.turnovers
+            flight.is_stuck = trio.current_time() - flight.began > _STUCK_SECONDS
 
 
 class Flights:

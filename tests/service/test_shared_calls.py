@@ -134,7 +134,7 @@ async def test_a_shared_call_waits_for_its_most_patient_caller(options, autojump
     assert type(hasty.error) is trio.TooSlowError
 
 
-@pytest.mark.parametrize(("seconds", "calls"), [(4, 1), (math.inf, 2)])
+@pytest.mark.parametrize(("seconds", "calls"), [(50, 1), (math.inf, 2)])
 async def test_a_call_that_hangs_does_not_keep_its_key(seconds, calls, autojump_clock, nursery):
     started, answered = [], trio.Event()
 
@@ -148,10 +148,12 @@ async def test_a_call_that_hangs_does_not_keep_its_key(seconds, calls, autojump_
             answered.set()
 
     async with cf.open_service(handler, coalesce=str) as service:
-        while not answered.is_set() and trio.current_time() < 10:
+        patient = await start(nursery, service.call, "key")
+        while not answered.is_set() and trio.current_time() < 65:
             nursery.start_soon(ask)
             with trio.move_on_after(0.3):
                 await answered.wait()
+        patient.scope.cancel()
     assert answered.is_set() and len(started) == calls
 
 
