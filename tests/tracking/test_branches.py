@@ -123,6 +123,35 @@ async def test_a_stop_doubles_no_line_of_another_branch(other):
     assert Path("out").read_text() == text
 
 
+@pytest.mark.parametrize("bad", ["10", "13", "14"])
+async def test_a_batch_that_another_branch_fails_in_is_written_once(bad):
+    def job(*bad):
+        return cf.read_lines("in", resume="state").tee(
+            lambda f: f.batch(5).flat_map(list).write_lines("out"),
+            lambda f: f.map(failing_on(*bad)),
+        )
+
+    Path("in").write_text(text := "".join(f"{n}\n" for n in range(40)))
+    with pytest.raises(Boom):
+        await job(bad).run()
+    assert (await job().run()).skipped == 10
+    assert Path("out").read_text() == text
+
+
+@pytest.mark.parametrize("options", [{"ack": len}, {"resume": "state"}])
+@pytest.mark.parametrize("time", [None, abs])
+async def test_an_aggregate_tracks_only_so_many_items(options, time, monkeypatch):
+    monkeypatch.setattr("chanflow._flow.engine.envelopes._MOST_FOLDED", 100)
+    flow = cf.source(range(250), **options).aggregate(add_one, int, every=10**11, time=time)
+    assert [each.value for each in await flow.collect()] == [100, 100, 50]
+
+
+async def test_periods_that_have_closed_leave_room_for_the_next(monkeypatch):
+    monkeypatch.setattr("chanflow._flow.engine.envelopes._MOST_FOLDED", 100)
+    flow = cf.source(range(270), ack=len).aggregate(add_one, int, every=90, time=abs)
+    assert [each.value for each in await flow.collect()] == [90, 90, 90]
+
+
 async def test_overlapping_aggregates_hold_no_item_up_for_good(autojump_clock):
     def counting(every):
         return lambda f: f.aggregate(add_one, int, every=every, time=abs)

@@ -14,6 +14,8 @@ from ..tracking.tracker import Envelope, Tag, Tracker
 from .brakes import GIVEN_BACK, Brake
 from .links import Sender
 
+_MOST_FOLDED = 100_000
+
 
 class Admit(Operator):
     """The step after a tracked source, which puts each item in its envelope."""
@@ -46,7 +48,7 @@ def tracked(
     inner = stage.operator.for_run()
     kind: type[_Tracked] = _Mapping if inner.gives_the_result else _Tracked
     if inner.holds_items:
-        kind = _Bonding if bonds else _Holding
+        kind = _Bonding if bonds else _Folding if inner.gives is Gives.VALUES else _Holding
     stage = stage._replace(operator=kind(inner, tracker, brake))
     if stage.fn is None:
         return stage
@@ -138,7 +140,24 @@ class _Holding(_Tracked):
         return Results(list(zip(given.items, tags, strict=True)))
 
 
-class _Bonding(_Holding):
+class _Folding(_Holding):
+    """A pile's value may stay small however many items it has, and its tags don't."""
+
+    _folded = 0
+
+    def apply(self, item: Any, result: Any = None) -> Any:
+        given = _Holding.apply(self, item, result)
+        self._folded += 1
+        if self._folded < _MOST_FOLDED:
+            return given
+        return Results([*given.items, *self.flush(math.inf).items])
+
+    def _tagged(self, given: Results) -> Results:
+        self._folded -= sum(pile.count for pile in given.piles)
+        return super()._tagged(given)
+
+
+class _Bonding(_Folding):
     """The results that it gives at one time are done together, or not at all."""
 
     def _tagged(self, given: Results) -> Results:

@@ -1,7 +1,7 @@
 """Source items that count as done only together.
 
 A result of ``aggregate`` is in its file as soon as any of its items is saved as done. If another
-of them weren't, the next run would count that one again.
+of them weren't, the next run would count that one again. The same goes for the lines of a batch.
 """
 
 from collections.abc import Iterable

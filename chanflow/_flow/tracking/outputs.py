@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import repeat
+from operator import itemgetter
 
 from trio.lowlevel import enable_ki_protection
 
@@ -22,8 +23,11 @@ class Output:
     @enable_ki_protection
     def on_written(self, tags: list[Tag], ends: Iterable[int]) -> None:
         if self._tracker.has_groups:
-            for tag, end in zip(tags, ends, strict=True):
+            last_ends = sorted(dict(zip(tags, ends, strict=True)).items(), key=itemgetter(1))
+            for tag, end in last_ends:
                 self._ends.update(zip(self._tracker.members(tag), repeat(end)))
+                if self._tracker.may_part(tag):  # its lines are kept or cut as one
+                    self._tracker.bond([tag])
         else:
             self._ends.update(zip(tags, ends, strict=True))
         self._settle([None])  # an untracked input's lines wait for nothing

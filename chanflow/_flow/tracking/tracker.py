@@ -88,6 +88,12 @@ class Tracker:
     def bond(self, tags: Iterable[Tag]) -> None:
         self._bonds.add(filter(None, itertools.chain.from_iterable(map(self.members, tags))))
 
+    def may_part(self, tag: Tag) -> bool:
+        """Whether it is a group whose members could be done at different times."""
+        if tag is None or tag > 0:
+            return False
+        return any(each in self._extra or self.may_part(each) for each in self._groups[tag])
+
     @property
     def has_groups(self) -> bool:
         return bool(self._groups)
