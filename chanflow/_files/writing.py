@@ -44,6 +44,15 @@ class LineWriter:
             return is_long_enough and fingerprint(file, written.length) == written.fingerprint
         return not written.length
 
+    def can_continue(self, length: int) -> bool:
+        """Whether those bytes begin and end as lines in this encoding do."""
+        line_end = self._encoder.encode("\n")
+        with open(self.path, "rb") as file:
+            beginning = file.read(len(self._byte_order_mark))
+            file.seek(max(0, length - len(line_end)))
+            is_whole = length == len(beginning) or file.read(len(line_end)) == line_end
+        return is_whole and beginning == self._byte_order_mark
+
     def cut_back(self, length: int) -> None:
         self._file = open(self.path, "a+b", buffering=0)  # noqa: SIM115
         with self._naming():

@@ -193,19 +193,21 @@ async def test_keys_are_skipped_in_any_order():
     with pytest.raises(Boom):
         await job([*keys, "last"], "last").run()
     acked.clear()
-    async with job(["last", 1.0, True, "p", *reversed(keys)]).open() as run:
+    alike = {0: 1.0, 4: "p"}
+    again = [alike.get(index, key) for index, key in enumerate(keys)]
+    async with job(["last", *reversed(again)]).open() as run:
         assert [item async for item in run] == ["last"]
-    assert (run.statistics().skipped, run.statistics().lost, len(acked)) == (13, 0, 14)
+    assert (run.statistics().skipped, run.statistics().lost, len(acked)) == (10, 0, 11)
     with pytest.raises(TypeError, match="got dict; pass key="):
         await job([{}]).run()
-    rows = cf.source([{"id": 1}, {"id": 7}], resume="state", key=lambda row: row["id"])
+    rows = cf.source([{"id": True}, {"id": 7}], resume="state", key=lambda row: row["id"])
     assert await rows.collect() == [{"id": 7}]
 
 
-async def test_keys_with_one_hash_are_told_apart(monkeypatch):
-    monkeypatch.setattr("chanflow._flow.tracking.items.hash", len, raising=False)
+async def test_a_key_that_repeats_is_skipped_only_as_often_as_it_was_done():
     assert await cf.source("aba", resume="state").collect() == list("aba")
-    assert await cf.source("cbad", resume="state").collect() == list("cd")
+    assert await cf.source("cbaaab", resume="state").collect() == list("cab")
+    assert await cf.source("ababac", resume="state").collect() == []
 
 
 async def test_a_source_that_never_waits_makes_way_for_a_save(monkeypatch):
@@ -228,6 +230,14 @@ async def test_a_source_that_never_waits_makes_way_for_a_save(monkeypatch):
     lines = cf.source(items, resume="state").filter(lambda n: n == 0).map(str)
     await lines.write_lines("out").run()
     assert outcomes == [True]
+
+
+@pytest.mark.parametrize("encodings", [*itertools.permutations(["utf-8", "utf-16", "utf-32"], 2)])
+async def test_an_output_is_not_continued_in_another_encoding(encodings):
+    await cf.source("a", resume="state").write_lines("out", encoding=encodings[0]).run()
+    with pytest.raises(ValueError, match="another encoding"):
+        await cf.source("ab", resume="state").write_lines("out", encoding=encodings[1]).run()
+    assert Path("out").read_text(encodings[0]) == "a\n"
 
 
 async def test_merged_sources_share_one_state_file():

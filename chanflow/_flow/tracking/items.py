@@ -12,11 +12,10 @@ from ..._files.state import StateFile
 from .tracker import Envelope, Tracker
 
 _CACHE_KIBIBYTES = 1 << 16
-# Searching by a number is quicker. Keys that share one are kept together, one to a line.
-_ADD_KEY = (
-    "INSERT INTO done VALUES (?, ?) ON CONFLICT (hash) "
-    "DO UPDATE SET keys = keys || char(10) || excluded.keys WHERE keys != excluded.keys"
-)
+# The hash comes first, since searching by a number is quicker.
+_TABLE = "CREATE TABLE done (hash, key, count, PRIMARY KEY (hash, key)) WITHOUT ROWID"
+_ADD = "INSERT INTO done VALUES (?, ?, 1) ON CONFLICT (hash, key) DO UPDATE SET count = count + 1"
+_USE_UP = "UPDATE done SET count = count - 1 WHERE hash = ? AND key = ? AND count"
 
 
 class Tracking(NamedTuple):
@@ -57,10 +56,10 @@ class DoneKeys:
         db = sqlite3.connect("", check_same_thread=False)
         try:
             db.execute(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES}")
-            db.execute("CREATE TABLE done (hash INTEGER PRIMARY KEY, keys TEXT)")
+            db.execute(_TABLE)
             for keys in batches:
                 keys.sort(key=hash)
-                db.executemany(_ADD_KEY, zip(map(hash, keys), keys, strict=True))
+                db.executemany(_ADD, zip(map(hash, keys), keys, strict=True))
         except BaseException:
             db.close()
             raise
@@ -68,11 +67,9 @@ class DoneKeys:
         self._cursor = db.cursor()
         self.close = db.close
 
-    def __contains__(self, key: str) -> bool:
-        if self._is_empty:
-            return False
-        row = self._cursor.execute("SELECT keys FROM done WHERE hash = ?", (hash(key),)).fetchone()
-        return row is not None and key in row[0].split("\n")
+    def use_up(self, key: str) -> bool:
+        """Each time that a key was done stands for one item, since items may repeat."""
+        return not self._is_empty and self._cursor.execute(_USE_UP, (hash(key), key)).rowcount > 0
 
 
 class ItemLedger:
@@ -113,7 +110,7 @@ class ItemLedger:
         assert self._done_keys is not None
         key_of = self.tracking.key
         key = text_of(item if key_of is None else key_of(item))
-        if key in self._done_keys:
+        if self._done_keys.use_up(key):
             self.skipped += 1
             return True
         self._keys[self._serial] = key

@@ -100,6 +100,11 @@ class Saver:
                 f"{writer.path} {fault} the {written.length:,} bytes that {self._path} counts as "
                 f"written; put it back, or {start_over(self._path)}"
             )
+        if written.length and not writer.can_continue(written.length):
+            raise ValueError(
+                f"{writer.path} was written in another encoding; pass that one to write_lines, "
+                f"or {start_over(self._path)}"
+            )
 
     @enable_ki_protection
     async def keep_up(self, supervisor: Supervisor) -> None:
