@@ -13,6 +13,9 @@ settings.register_profile("quick", max_examples=150, derandomize=True, **_common
 settings.register_profile("long", max_examples=5000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
+# Hundreds of tests start a Python of their own, which would compile the package each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A shell starts background jobs with Ctrl-C ignored, and then the tests of it would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -14,6 +14,8 @@ from trio.testing import wait_all_tasks_blocked
 import chanflow as cf
 from tests.helpers import echo, failing_on, filled, measuring_memory, relay, run_virtually
 
+pytestmark = pytest.mark.slow
+
 
 async def twice(item):
     yield item

@@ -9,6 +9,7 @@ from tests.control.scenarios import TARGETS, misses
 from tests.helpers import Boom, run_virtually, sleeper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", TARGETS, ids=lambda scenario: scenario.__name__)
 def test_scenario(scenario):
     assert misses(scenario, scenario(cf.Adaptive(), seed=0)) == {}

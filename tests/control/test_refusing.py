@@ -10,6 +10,7 @@ from tests.helpers import filled, run_virtually, sleeper
 SEED = 1
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)  # each runs its job several times, which is slow under coverage
 @pytest.mark.parametrize("name", refusing.SCENARIOS)
 def test_scenario(name):
