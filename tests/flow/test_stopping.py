@@ -154,15 +154,20 @@ async def test_take_asks_a_blocking_source_for_no_item_too_many(jobs):
 
 
 async def test_a_silent_read_is_left_behind_and_its_item_is_counted(jobs):
-    closed = threading.Event()
+    closed, is_silent = threading.Event(), threading.Event()
+
+    async def once_silent(item):
+        return await trio.to_thread.run_sync(is_silent.wait, 30) and item
 
     def items():
         try:
-            yield from iter(jobs.get, None)
+            yield from (jobs.get() for _ in range(3))
+            is_silent.set()
+            yield jobs.get()
         finally:
             closed.set()
 
-    async with cf.source(items(), run_in="thread").filter(bool).take(2).open() as run:
+    async with cf.source(items(), run_in="thread").filter(once_silent).take(2).open() as run:
         assert [item async for item in run] == [1, 2]
     assert run.statistics().lost == 0
     jobs.put(3)
