@@ -77,6 +77,8 @@ class MarkedFile(TextFile):
         given: A gap for each chunk that `read` has returned. The owner empties it.
     """
 
+    _keeps_fingerprint = False  # it was taken before the file was compressed
+
     def __init__(
         self, path: str, blocks: BlockReader, splitter: LineSplitter, bookmark: Bookmark
     ) -> None:
@@ -141,7 +143,7 @@ class MarkedFile(TextFile):
 
     def _update_bookmark(self, gaps: tuple[Gap, ...]) -> None:
         bookmark, position = self.bookmark, self.blocks.position
-        if position > bookmark.extent:
+        if position > bookmark.extent and not self._keeps_fingerprint:
             checksum = fingerprint(self.blocks.file.raw, position)
             bookmark = attrs.evolve(bookmark, extent=position, fingerprint=checksum)
         if self.splitter.lines_seen + 1 >= gaps[-1].first:

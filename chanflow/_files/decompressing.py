@@ -33,6 +33,7 @@ class _Gzip:
 class Format(NamedTuple):
     """Python may have been built without a module, so each is imported only when needed."""
 
+    module: str
     new_stream: Callable[[], Any]
     padding: Literal["none", "at the end", "anywhere"] = "none"  # NULs, after a stream
 
@@ -43,15 +44,22 @@ def _xz() -> Any:
 
 
 _FORMATS = {
-    ".gz": Format(_Gzip, "at the end"),
-    ".bz2": Format(lambda: import_module("bz2").BZ2Decompressor()),
-    ".xz": Format(_xz, "anywhere"),
-    ".zst": Format(lambda: import_module(_ZSTD).ZstdDecompressor()),
+    ".gz": Format("gzip", _Gzip, "at the end"),
+    ".bz2": Format("bz2", lambda: import_module("bz2").BZ2Decompressor()),
+    ".xz": Format("lzma", _xz, "anywhere"),
+    ".zst": Format(_ZSTD, lambda: import_module(_ZSTD).ZstdDecompressor()),
 }
 
 
 def format_of(path: str) -> Format | None:
     return _FORMATS.get(os.path.splitext(path)[1].lower())
+
+
+def open_contents(path: str) -> Any:
+    """For a look at a file, compressed or not. It may end quietly where the file is damaged."""
+    return (open if (kind := format_of(path)) is None else import_module(kind.module).open)(
+        path, "rb"
+    )
 
 
 class Decompressor:

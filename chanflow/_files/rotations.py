@@ -1,115 +1,101 @@
 """Finding what rotation has made of a followed file, and of those that came after it."""
 
-import io
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from typing import NamedTuple
+from contextlib import suppress
+from itertools import takewhile
+from typing import IO, NamedTuple
 
-from .blocks import BlockReader
 from .bookmarks import Bookmark
-from .decompressing import format_of
+from .decompressing import format_of, open_contents
 from .fingerprints import fingerprint
 
-HEAD_BYTES = 4096
-
-_HIGHEST_COUNT = 1000  # a larger number in a name is a date
+_LONGEST_HEADER = 4096  # bytes
+_COMPARED_BYTES = 1 << 16
+_HIGHEST_COUNT = 1000  # a larger number in a name is part of a date
 _USUAL_SUFFIX = r"[-._]\d[-._\d]*"
 _ROUNDING = 10**9  # nanoseconds that a compressor may cut off a file's time
 
 
 class Sighting(NamedTuple):
-    """An open file, as it last was.
-
-    Attributes:
-        head: The fingerprint of its first ``head_bytes``.
-        since: Files that were last changed by this time came before it.
-    """
+    """An open file, as it last was. Files that were last changed by ``since`` came before it."""
 
     inode: int
     modified: int
-    head_bytes: int
-    head: int
     since: int
 
 
 class _Entry(NamedTuple):
+    """``name`` lacks the suffix of a compressed file, and ``rank`` is higher for a later name."""
+
+    modified: int
+    rank: list[int]
     location: str
-    status: os.stat_result
-
-    @property
-    def name(self) -> str:
-        """Without the suffix of a compressed file."""
-        name = os.path.basename(self.location)
-        return os.path.splitext(name)[0] if format_of(name) else name
-
-    @property
-    def modified(self) -> int:
-        return self.status.st_mtime_ns
-
-    @property
-    def name_order(self) -> list[int]:
-        numbers = map(int, re.findall(r"\d+", self.name))
-        return [-each if each < _HIGHEST_COUNT else each for each in numbers]
-
-    def age_order(self) -> tuple[int, list[int]]:
-        return self.modified, self.name_order
+    name: str
+    inode: int
+    is_compressed: bool
 
 
 def find(path: str, bookmark: Bookmark) -> str | None:
     """Where the file now is that was read under ``path``: there, or beside it."""
     if copy := lone_copy(path, bookmark):
         return copy
-    same, others = [], [path] if bookmark.extent else []
-    for location, status in _files_beside(path):
-        if status.st_ino == bookmark.inode:
-            same.append(location)
-        elif bookmark.extent and _has_stem_of(path, location):
-            others.append(location)
-    for location in same + others:
+    files = _files_beside(path)
+    same = [each.location for each in files if each.inode == bookmark.inode]
+    others = [each.location for each in files if _has_stem_of(path, each.location)]
+    for location in [*same, path, *others] if bookmark.extent else same:
         with suppress(OSError), open(location, "rb") as file:
             if bookmark.fits(file):
                 return location
-    return None
+    compressed = _compressed_form(path, files, bookmark) if bookmark.extent else None
+    return None if compressed is None else compressed.location
 
 
 def lone_copy(path: str, bookmark: Bookmark) -> str | None:
     """If little had been read, the file may have been copied, cut and begun again just alike."""
-    if bookmark.extent > HEAD_BYTES:
-        return None
-    for location, status in sorted(_copies(path), key=_Entry.age_order):
-        if status.st_mtime_ns > bookmark.modified:
-            with suppress(OSError), open(location, "rb") as copy, open(path, "rb") as file:
-                size, is_same = status.st_size, os.fstat(file.fileno()).st_ino == bookmark.inode
-                whole = Bookmark(extent=size, fingerprint=fingerprint(copy, size))
-                if is_same and bookmark.fits(copy) and not whole.fits(file):
-                    return location
+    for copy in _copies(path) if bookmark.extent <= _LONGEST_HEADER else ():
+        if copy.modified > bookmark.modified and _holds(copy, bookmark):
+            with suppress(Exception), open_contents(copy.location) as contents:
+                if os.stat(path).st_ino == bookmark.inode and not begins_like(path, contents):
+                    return copy.location
     return None
+
+
+def begins_like(path: str, other: IO[bytes]) -> bool:
+    """Then the other is a backup of it, or a copy after which it is yet to be cut."""
+    position = other.tell()
+    other.seek(0)
+    copied = other.read(_COMPARED_BYTES)
+    other.seek(position)
+    with open(path, "rb") as file:
+        return file.read(len(copied)) == copied
 
 
 def latest_copy_time(path: str) -> int:
     return max((each.modified for each in _copies(path)), default=0)
 
 
-def next_after(path: str, own: Sighting, passed: Iterable[Sighting]) -> str:
+def next_after(path: str, own: Sighting, bookmark: Bookmark, passed: Iterable[Sighting]) -> str:
     """There may have been several rotations since that file was under ``path``."""
-    files = list(_files_beside(path))
-    if any(each.location == path and each.status.st_ino == own.inode for each in files):
+    files = _files_beside(path)
+    found = next((each for each in files if _is_same(each, own, bookmark)), None)
+    if found is not None and found.location == path:
         return path
-    # While a file is being compressed, it is there in both forms.
-    plain = {each.name for each in files if not format_of(each.location)}
-    files = [each for each in files if not (format_of(each.location) and each.name in plain)]
-    files.sort(key=_Entry.age_order)
-    found = next((each for each in files if each.status.st_ino == own.inode), None)
-    found = found or next((each for each in files if _is_compressed_form(each, path, own)), None)
+    found = found or _compressed_form(path, files, bookmark)
     pattern = _names_like(os.path.basename(path), found)
     read = {(each.inode, each.modified) for each in passed}
     for each in files:
-        is_unread = each.location != path and (each.status.st_ino, each.modified) not in read
+        is_unread = each.location != path and (each.inode, each.modified) not in read
         if is_unread and re.fullmatch(pattern, each.name) and _is_later(each, found, own):
             return each.location
     return path
+
+
+def _is_same(other: _Entry, own: Sighting, bookmark: Bookmark) -> bool:
+    """A new file may get the inode of one that has just been deleted."""
+    return other.inode == own.inode and (other.modified == own.modified or _holds(other, bookmark))
 
 
 def _is_later(other: _Entry, found: _Entry | None, own: Sighting) -> bool:
@@ -118,33 +104,41 @@ def _is_later(other: _Entry, found: _Entry | None, own: Sighting) -> bool:
         return other.modified > max(own.modified, own.since)
     if other is found or (other.modified <= own.since and other.modified != own.modified):
         return False
-    is_newer = other.modified > own.modified and not format_of(other.location)
-    return is_newer or other.name_order > found.name_order
+    return other.rank > found.rank or (other.modified > own.modified and not other.is_compressed)
 
 
 def _names_like(name: str, rotated: _Entry | None) -> str:
     """A pattern in which only the numbers that rotation has added may differ."""
     if rotated is None:
         return re.escape(name) + _USUAL_SUFFIX
-    start = _common_start(name, rotated.name)
-    end = _common_start(name[len(start) :][::-1], rotated.name[len(start) :][::-1])[::-1]
-    added = rotated.name.removeprefix(start).removesuffix(end)
+    start, added, end = _parts(name, rotated.name)
     return re.escape(start) + r"\d+".join(map(re.escape, re.split(r"\d+", added))) + re.escape(end)
 
 
-def _common_start(first: str, second: str) -> str:
-    return os.path.commonprefix([first, second])  # noqa: RUF071
+def _parts(name: str, rotated: str) -> tuple[str, str, str]:
+    """Split ``rotated`` around what it has that ``name`` hasn't."""
+
+    def shared(first: str, second: str) -> int:
+        return len(list(takewhile(bool, map(str.__eq__, first, second))))
+
+    start = shared(name, rotated)
+    end = len(rotated) - shared(name[start:][::-1], rotated[start:][::-1])
+    return rotated[:start], rotated[start:end], rotated[end:]
 
 
-def _is_compressed_form(other: _Entry, path: str, own: Sighting) -> bool:
-    may_be = format_of(other.location) and _has_stem_of(path, other.location)
-    if not may_be or other.modified < own.modified - _ROUNDING:
-        return False
-    head = b""
-    with suppress(OSError, EOFError), closing(BlockReader(other.location)) as blocks:
-        while len(head) < own.head_bytes and not blocks.has_ended:
-            head += blocks.read()
-    return fingerprint(io.BytesIO(head), own.head_bytes) == own.head
+def _compressed_form(path: str, files: list[_Entry], bookmark: Bookmark) -> _Entry | None:
+    for each in files:
+        is_recent = each.modified >= bookmark.modified - _ROUNDING
+        may_be = each.is_compressed and is_recent and _has_stem_of(path, each.location)
+        if may_be and _holds(each, bookmark):
+            return each
+    return None
+
+
+def _holds(entry: _Entry, bookmark: Bookmark) -> bool:
+    with suppress(Exception), open_contents(entry.location) as contents:  # each format's own error
+        return fingerprint(contents, bookmark.extent) == bookmark.fingerprint
+    return False
 
 
 def _has_stem_of(path: str, location: str) -> bool:
@@ -153,14 +147,28 @@ def _has_stem_of(path: str, location: str) -> bool:
 
 def _copies(path: str) -> Iterator[_Entry]:
     pattern = re.escape(os.path.basename(path)) + _USUAL_SUFFIX
-    files = _files_beside(path)
-    return (each for each in files if re.fullmatch(pattern, os.path.basename(each.location)))
+    return (each for each in _files_beside(path) if re.fullmatch(pattern, each.name))
 
 
-def _files_beside(path: str) -> Iterator[_Entry]:
+def _files_beside(path: str) -> list[_Entry]:
+    """Oldest first. One that is being compressed is there in both forms, and listed as plain."""
     folder, own_name = os.path.split(path)
-    for name in os.listdir(folder or os.curdir):
-        location = path if name == own_name else os.path.join(folder, name)
+    names, files = set(os.listdir(folder or os.curdir)), []
+    for full_name in names:
+        location = path if full_name == own_name else os.path.join(folder, full_name)
+        is_compressed = format_of(full_name) is not None
+        name = os.path.splitext(full_name)[0] if is_compressed else full_name
         with suppress(OSError):
-            if os.path.isfile(location):
-                yield _Entry(location, os.stat(location))
+            status = os.stat(location)
+            if stat.S_ISREG(status.st_mode) and not (is_compressed and name in names):
+                rank = _rank(_parts(own_name, name)[1])
+                entry = _Entry(
+                    status.st_mtime_ns, rank, location, name, status.st_ino, is_compressed
+                )
+                files.append(entry)
+    return sorted(files)
+
+
+def _rank(added: str) -> list[int]:
+    numbers = list(map(int, re.findall(r"\d+", added)))
+    return numbers if max(numbers, default=0) >= _HIGHEST_COUNT else [-each for each in numbers]

@@ -3,12 +3,14 @@
 import gzip
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 import trio
 
 import chanflow as cf
+from chanflow._files.blocks import BlockReader
 
 
 @pytest.fixture(autouse=True)
@@ -176,6 +178,69 @@ async def test_files_that_are_compressed_as_they_are_rotated(keeps_time, rotatio
         await expect(run, *map(str, range(rotations, 0, -1)))
 
 
+@pytest.mark.parametrize("name", ["app.log.{back}", "app.log.2027-01-04_19-08-0{number}"])
+@pytest.mark.parametrize("how", [os.rename, shutil.copy])
+@pytest.mark.parametrize("first", [[], ["a"]])
+@pytest.mark.parametrize("resumes", [False, True])
+async def test_the_rest_of_a_file_is_read_from_its_compressed_form(name, how, first, resumes):
+    def write():
+        for number, line in enumerate("bcd"):
+            append(f"{line}\n")
+            how("app.log", rotated := name.format(back=3 - number, number=number))
+            Path("app.log").write_text("")
+            compress(rotated, keeps_time=how is shutil.copy)
+            time.sleep(0.01)
+        append("e\n")
+
+    if resumes and not first and how is os.rename:
+        first = ["a"]  # an empty file is known by its inode alone
+    append("".join(f"{line}\n" for line in first))
+    async with following(resume="state") as run:
+        await expect(run, *first)
+        if not resumes:
+            write()
+            await expect(run, *"bcde")
+    if resumes:
+        write()
+        async with following(resume="state") as run:
+            assert await run.receive() == "b"
+    async with following(resume="state") as run:
+        await expect(run, *"bcde" * resumes)
+
+
+async def test_a_copy_whose_original_is_yet_to_be_cut_is_read_once():
+    append("a\n")
+    async with following() as run:
+        await expect(run, "a")
+        rotate("copy")
+        append("b\n")
+        os.rename("app.log.1", "app.log.2")
+        shutil.copy("app.log", "app.log.1")
+        await expect(run, "b")
+        Path("app.log").write_text("c\n")
+        await expect(run, "c")
+
+
+@pytest.mark.parametrize("resume", [None, "state"])
+@pytest.mark.parametrize("at_once", [[], ["x", "y", "z"]])
+async def test_a_file_that_is_cut_during_a_read(resume, at_once, monkeypatch):
+    def read_and_rotate(blocks):
+        if (block := read(blocks)) == b"b\n" and not os.path.exists("app.log.1"):
+            rotate("copy")
+            append("".join(f"{line}\n" for line in at_once))
+        return block
+
+    read = BlockReader.read
+    monkeypatch.setattr(BlockReader, "read", read_and_rotate)
+    append("a\n")
+    async with following(resume=resume) as run:
+        await expect(run, "a")
+        append("b\n")
+        await expect(run, "b", *at_once)
+        append("c\n")
+        await expect(run, "c")
+
+
 async def test_a_file_that_is_put_back_is_followed_by_the_compressed_ones():
     append("a\n")
     async with following(resume="state") as run:
@@ -192,13 +257,14 @@ async def test_a_file_that_is_put_back_is_followed_by_the_compressed_ones():
         await expect(run, *"bcd")
 
 
-async def test_the_files_after_one_that_was_deleted_are_read():
+@pytest.mark.parametrize("how", ["rename", "copy"])
+async def test_the_files_after_one_that_was_deleted_are_read(how):
     append("a\n")
     async with following() as run:
         await expect(run, "a")
-        rotate("rename")
+        rotate(how)
         append("b\n")
-        rotate("rename")
+        rotate(how)
         os.remove("app.log.2")
         append("c\n")
         await expect(run, "b", "c")

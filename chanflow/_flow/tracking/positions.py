@@ -149,7 +149,7 @@ class PositionLedger:
             if not all(find(path, bookmark) for bookmark in bookmarks):
                 raise ValueError(
                     f"{path} was rotated, and the file that was being read no longer lies beside "
-                    f"it; put that back, uncompressed. Or do without its rest: delete "
+                    f"it; put that back. Or do without its rest: delete "
                     f"{state_path}, and move aside any output that the next run would replace"
                 )
             return
