@@ -265,6 +265,7 @@ def busy_threads():
 
 
 @pytest.mark.timeout(0)
+@pytest.mark.slow
 def test_soak(request):
     remaining, before = request.config.getoption("--soak-messages"), busy_threads()
     for seed in itertools.count(request.config.getoption("--soak-seed")):

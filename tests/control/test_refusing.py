@@ -26,6 +26,7 @@ def test_a_fixed_pool_uses_its_whole_quota_and_loses_nothing():
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("seconds", [0.02, 1, 8])
+@pytest.mark.slow
 def test_twenty_a_minute_loses_nothing_and_a_raised_limit_is_soon_used(seconds, seed):
     async def main():
         full_at, started = 0, []

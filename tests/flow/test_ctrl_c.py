@@ -123,6 +123,7 @@ def interrupt_after():
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_at_a_random_instant(shape, interrupt_after):
     rng = random.Random(shape)
 

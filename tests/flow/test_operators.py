@@ -195,6 +195,7 @@ async def test_a_slow_lambda_after_debounce_changes_nothing(autojump_clock):
         lambda flow: flow.aggregate(add_one, int, every=1, time=abs, late=math.inf, max_keys=100),
     ],
 )
+@pytest.mark.slow
 async def test_distinct_keys_take_no_more_memory_than_the_bound(build):
     with measuring_memory() as memory:
         statistics = await build(cf.source(range(20_000))).for_each(id)

@@ -88,6 +88,7 @@ ENDS = {
 @pytest.mark.parametrize("end", ENDS)
 @pytest.mark.parametrize("between", STAGES)
 @pytest.mark.parametrize("as_buffer", [False, True])
+@pytest.mark.slow
 async def test_an_item_starts_within_its_age_limit(as_buffer, between, end, autojump_clock):
     async def slow(stamp):
         ages.append(trio.current_time() - stamp)

@@ -90,6 +90,7 @@ async def test_times(autojump_clock):
 
 @pytest.mark.parametrize("slow", ["source", "first", "middle", "last", "consumer"])
 @pytest.mark.parametrize("shape", ["sync", "async", "pool", "through"])
+@pytest.mark.slow
 async def test_bottleneck(slow, shape, autojump_clock):
     def cost(name):
         return 0.01 if name == slow else 0.001

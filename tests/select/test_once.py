@@ -57,6 +57,7 @@ async def test_a_select_meets_another_but_not_itself(nursery):
     assert tx.statistics().offered == 1
 
 
+@pytest.mark.slow
 async def test_timed_out_selects_leave_nothing(autojump_clock):
     tx, rx = cf.open_chain(0)
     with measuring_memory() as memory:

@@ -111,6 +111,7 @@ def test_a_ticker_starts_again_in_each_trio_run():
     assert [run_virtually(ticks.receive) for _ in range(2)] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_tickers_that_are_dropped_leave_nothing_behind(autojump_clock):
     selector, before = cf.Selector({"quiet": filled([])[1]}), trio.lowlevel.current_statistics()
     with measuring_memory() as memory:

@@ -51,6 +51,7 @@ async def harass(rng, kills, folder):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_ROUNDS", 20))))
+@pytest.mark.slow
 async def test_it_ends_with_each_item_accounted_for_and_no_process_left(seed, tmp_path):
     rng = random.Random(seed)
     ending, largest = ENDINGS[seed % len(ENDINGS)], SIZES[seed % len(SIZES)]

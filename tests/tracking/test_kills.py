@@ -23,6 +23,7 @@ def write_rows(path, count):
 @pytest.mark.parametrize(
     ("name", "order"), [("in", "ordered"), ("in.gz", "ordered"), ("in", "unordered")]
 )
+@pytest.mark.slow
 def test_each_row_comes_out_once(name, order, tmp_path):
     text, rng, kills = write_rows(tmp_path / name, 3000), random.Random(name + order), []
     while True:

@@ -141,6 +141,7 @@ async def test_little_of_a_large_file_is_read_again(stuck, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["lines", "keys", "ack"])
+@pytest.mark.slow
 async def test_memory_is_flat_while_one_item_is_stuck(kind):
     async def memory(count):
         async def call(item):
