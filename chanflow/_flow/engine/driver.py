@@ -174,7 +174,7 @@ class Driver(Segment):
                 if self._careful:
                     if self._profile.timing:
                         self._profile.switch(origin)
-                    if pending and self._is_full():
+                    if step is None and self._is_full():  # the item gave a result
                         return False
                 if not left or now() > self._deadline:
                     return False
