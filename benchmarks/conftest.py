@@ -1,5 +1,8 @@
 """Runs the jobs, and prints the table of ratios."""
 
+from operator import truediv
+from statistics import median
+
 import pytest
 import trio
 
@@ -34,7 +37,8 @@ def pytest_terminal_summary(terminalreporter, config):
     for job, times in timings.items():
         if len(times) < 4:
             continue
-        ratios = [f"{times[size, 'peer'] / times[size, 'ours']:.3g}x" for size in job.sizes]
+        laps = (map(truediv, times[size, "peer"], times[size, "ours"]) for size in job.sizes)
+        ratios = [f"{median(each):.3g}x" for each in laps]
         goals = [f"{goal:g}x" if goal else "" for goal in (job.floor, job.aim)]
-        ours = f"{times[job.sizes[1], 'ours'] * 1e6:.3g}"
+        ours = f"{min(times[job.sizes[1], 'ours']) * 1e6:.3g}"
         write(f"| {' | '.join([job.name, job.against, *ratios, *goals, ours])} |")
