@@ -1,6 +1,7 @@
 """What a benchmark is: one job, done by chanflow and by a peer."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 
 import attrs
@@ -20,6 +21,7 @@ class Job:
     sizes: tuple[int, int] = (5_000, 100_000)
     floor: float | None = None
     aim: float | None = None
+    setting: Callable[[], AbstractContextManager] = nullcontext  # around its rounds, and not timed
 
 
 class JobClock:

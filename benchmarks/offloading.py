@@ -1,5 +1,5 @@
 import asyncio
-import atexit
+import contextlib
 import functools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -93,15 +93,17 @@ def there_and_back_by_executor(count, size):
         return len(list(map(len, executor.map(negate, arrays(count, size)))))
 
 
-@functools.cache
+@contextlib.contextmanager
+def dask_cluster():
+    """If it stayed up, its threads and workers would disturb the jobs after it."""
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+        mapped_by_dask(100)  # the workers import what they need
+        yield
+
+
 def dask_executor():
-    cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    client = Client(cluster)
-    atexit.register(cluster.close)
-    atexit.register(client.close)
-    return client.get_executor()
+    return Client.current().get_executor()
 
 
 def mapped_by_dask(count):
@@ -176,5 +178,6 @@ JOBS = [
         (300, 2_000),
         5,
         20,
+        setting=dask_cluster,
     ),
 ]

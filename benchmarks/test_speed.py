@@ -1,4 +1,3 @@
-import functools
 import time
 
 import pytest
@@ -12,14 +11,6 @@ LAPS = 5  # of all the jobs, so that a slow spell of the machine spoils only one
 SECONDS_PER_CASE = 0.15
 
 
-@functools.cache
-def warm_up(run, size):
-    """Check the job, and return how many rounds to time it for."""
-    began = time.perf_counter()
-    assert run(size) == size
-    return max(1, min(30, int(SECONDS_PER_CASE / (time.perf_counter() - began))))
-
-
 @pytest.mark.benchmark(timer=CLOCK.now)
 @pytest.mark.parametrize("side", ["ours", "peer"])
 @pytest.mark.parametrize("scale", ["small", "large"])
@@ -31,10 +22,14 @@ def test_job(lap, job, scale, side, benchmark, timings):
         pytest.skip("the smoke run is one lap at the small size")
     run = getattr(job, side)
     benchmark.group = f"{job.name}, {size} items"
-    rounds = warm_up(run, size)
-    if benchmark.disabled:
-        benchmark(int)  # the plugin warns if the fixture goes unused
-    else:
-        benchmark.pedantic(run, (size,), rounds=rounds)
+    with job.setting():
+        if not lap:
+            began = time.perf_counter()
+            assert run(size) == size  # also the warm-up
+        if benchmark.disabled:
+            benchmark(int)  # the plugin warns if the fixture goes unused
+            return
         laps = timings.setdefault(job, {}).setdefault((size, side), [])
+        seconds = min(laps) * size if lap else time.perf_counter() - began
+        benchmark.pedantic(run, (size,), rounds=max(1, min(30, int(SECONDS_PER_CASE / seconds))))
         laps.append(benchmark.stats.stats.min / size)
