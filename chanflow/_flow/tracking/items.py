@@ -63,13 +63,16 @@ class DoneKeys:
         except BaseException:
             db.close()
             raise
-        self._is_empty = not db.total_changes
+        self._left = db.total_changes  # once all are used up, nothing needs looking up
         self._cursor = db.cursor()
         self.close = db.close
 
     def use_up(self, key: str) -> bool:
         """Each time that a key was done stands for one item, since items may repeat."""
-        return not self._is_empty and self._cursor.execute(_USE_UP, (hash(key), key)).rowcount > 0
+        if not (self._left and self._cursor.execute(_USE_UP, (hash(key), key)).rowcount):
+            return False
+        self._left -= 1
+        return True
 
 
 class ItemLedger:
