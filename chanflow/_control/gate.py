@@ -70,7 +70,9 @@ class PacingGate:
         sample = PacingSample(now, chain.fill, chain.capacity, self._sent, taken)
         try:
             hold = call_interruptibly(self._hold, sample)
-            self._alarm.deadline = now + hold if hold >= _SHORTEST_HOLD else math.inf
+            due = now + hold if hold >= _SHORTEST_HOLD else math.inf
+            if due != self._alarm.deadline:  # setting it takes as long as the rest
+                self._alarm.deadline = due
             if self._paused != (hold == math.inf):
                 self._paused = not self._paused
                 self._log.add("pause" if self._paused else "resume", f"fill {sample.fill:.2f}")
