@@ -87,7 +87,7 @@ async def test_every_output_has_each_line_once():
 
         def count(flow):
             counts = flow.aggregate(add_one, int, every=100, time=abs)
-            return counts.map(lambda each: each.value).pipe(writing("counts"))
+            return counts.map(lambda each: f"{each.start}:{each.value}").pipe(writing("counts"))
 
         def ship(flow):
             return by_parity(flow, writing("odd"), writing("even"))
@@ -95,13 +95,23 @@ async def test_every_output_has_each_line_once():
         return cf.read_lines("in", resume="state").map(int).tee(ship, count).map(failing_on(*bad))
 
     Path("in").write_text("".join(f"{n}\n" for n in range(5000)))
-    for bad in ("777", "2500", "4999"):
-        with suppress(Boom):
-            await job(bad).run()
+    with pytest.raises(Boom):
+        await job("777").run()
+    awaited = {"2500", "2501", "2500:100"}  # one from each branch, since any may be ahead
+
+    def fail_when_all_came(line):
+        awaited.discard(line)
+        if not awaited:
+            raise Boom
+
+    with pytest.raises(Boom):
+        await job().map(fail_when_all_came).run()
+    with suppress(Boom):
+        await job("4999").run()
     assert (await job().run()).skipped > 2000
     lines = Counter((Path("odd").read_text() + Path("even").read_text()).split())
     assert lines == Counter(map(str, range(5000)))
-    assert sum(map(int, Path("counts").read_text().split())) == 5000
+    assert Path("counts").read_text().split() == [f"{n}:100" for n in range(0, 5000, 100)]
 
 
 @pytest.mark.parametrize(
