@@ -32,6 +32,9 @@ class FollowedFile(MarkedFile):
         self, path: str, location: str, splitter: LineSplitter, bookmark: Bookmark
     ) -> None:
         super().__init__(path, BlockReader(location), splitter, bookmark)
+        if self.blocks.is_pipe:
+            self.blocks.close()
+            raise ValueError(f"{path} is a pipe or a terminal; read it without follow=True")
         self.is_current = location == path
         # A file that is beside it already can't be a copy of what is yet to be read.
         earlier = latest_copy_time(path) if self.is_current else 0

@@ -55,6 +55,13 @@ async def test_it_holds_an_unfinished_line_back_until_it_is_stopped():
     assert (run.outcome, run.statistics().progress) == ("stopped", None)
 
 
+@pytest.mark.parametrize("resume", [None, "state"])
+async def test_a_named_pipe_is_refused(resume):
+    os.mkfifo("pipe")
+    with trio.fail_after(20), pytest.raises(ValueError, match="pipe"):
+        await cf.read_lines("pipe", follow=True, resume=resume).run()
+
+
 async def test_a_renamed_file_is_read_until_the_writer_has_moved_on():
     async with following(numbered=True) as run:
         await expect(run)
