@@ -57,9 +57,9 @@ def format_of(path: str) -> Format | None:
 
 def open_contents(path: str) -> Any:
     """For a look at a file, compressed or not. It may end quietly where the file is damaged."""
-    return (open if (kind := format_of(path)) is None else import_module(kind.module).open)(
-        path, "rb"
-    )
+    kind = format_of(path)
+    opener = open if kind is None else import_module(kind.module).open
+    return opener(path, "rb")
 
 
 class Decompressor:

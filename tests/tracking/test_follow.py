@@ -44,6 +44,17 @@ def following(**options):
     return cf.read_lines("app.log", follow=True, **options).open()
 
 
+async def read_then_write(first, write, rest, resumes):
+    """If it ``resumes``, the writing comes after the run, and ``rest`` is left for the next."""
+    async with following(resume="state") as run:
+        await expect(run, *first)
+        if not resumes:
+            write()
+            await expect(run, *rest)
+    if resumes:
+        write()
+
+
 async def test_it_holds_an_unfinished_line_back_until_it_is_stopped():
     append("a\nb")
     async with following() as run:
@@ -94,13 +105,7 @@ async def test_no_line_is_missed_over_several_rotations(how, resumes):
         append("e\n")
 
     append("a\n")
-    async with following(resume="state") as run:
-        await expect(run, "a")
-        if not resumes:
-            write()
-            await expect(run, *"bcde")
-    if resumes:
-        write()
+    await read_then_write("a", write, "bcde", resumes)
     async with following(resume="state") as run:
         await expect(run, *"bcde" * resumes)
 
@@ -114,13 +119,7 @@ async def test_a_copy_is_noticed_though_the_new_file_begins_like_the_old(header,
         append(top + "b\n")
 
     append(top := "".join(f"{line}\n" for line in header))
-    async with following(resume="state") as run:
-        await expect(run, *header)
-        if not resumes:
-            write()
-            await expect(run, "a", *header, "b")
-    if resumes:
-        write()
+    await read_then_write(header, write, ["a", *header, "b"], resumes)
     async with following(resume="state") as run:
         await expect(run, *["a", *header, "b"] * resumes)
 
@@ -202,13 +201,8 @@ async def test_the_rest_of_a_file_is_read_from_its_compressed_form(name, how, fi
     if resumes and not first and how is os.rename:
         first = ["a"]  # an empty file is known by its inode alone
     append("".join(f"{line}\n" for line in first))
-    async with following(resume="state") as run:
-        await expect(run, *first)
-        if not resumes:
-            write()
-            await expect(run, *"bcde")
+    await read_then_write(first, write, "bcde", resumes)
     if resumes:
-        write()
         async with following(resume="state") as run:
             assert await run.receive() == "b"
     async with following(resume="state") as run:
