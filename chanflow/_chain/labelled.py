@@ -235,10 +235,10 @@ class LabelledChain(Chain[T]):
         for label in self.buffer:
             label.entered = arrivals.now()
 
-    def note_arrival(self) -> None:
+    def _mark(self, arrivals: Arrivals) -> None:
         """Buffered items have the time in their labels. This one may be handed over."""
-        if self.arrivals is not None and not self.buffer:
-            self.arrivals.mark(self.delivered, self.arrivals.now())
+        if not self.buffer:
+            arrivals.mark(self.delivered, arrivals.now())
 
     def _push_for_sender(self, waiter: Waiter) -> None:
         self.push(waiter.item, waiter.label)

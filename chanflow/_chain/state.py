@@ -166,23 +166,26 @@ class Chain(Generic[T]):
     def evict_for(self, item: T, label: Any) -> None:
         self.recall_loans()
         if self.arrivals is not None and self.plain:
-            self.note_arrival()
+            self._mark(self.arrivals)
             self.arrivals.evict(self.delivered)
         self.drop(self.displace(item, label), "overflow")
 
     def time_arrivals(self, arrivals: Arrivals) -> None:
         self.arrivals = arrivals
-        self.note_arrival()
+        self.renew_mark(arrivals)
 
-    def note_arrival(self) -> None:
-        """Items from the next one on come no earlier than now. Senders call it before each."""
-        if self.arrivals is not None:
-            self.arrivals.mark(self.delivered + len(self.buffer), self.arrivals.now())
-            self.room = 0
+    def renew_mark(self, arrivals: Arrivals) -> None:
+        """Make a mark now, and have the next send ask whether it may go without."""
+        self._mark(arrivals)
+        self.room = 0
+
+    def _mark(self, arrivals: Arrivals) -> None:
+        """Items from the next one on come no earlier than now."""
+        arrivals.mark(self.delivered + len(self.buffer), arrivals.now())
 
     def _push_for_sender(self, waiter: Waiter) -> None:
-        if self.arrivals is not None and not self.arrivals.may_skip():
-            self.note_arrival()
+        if self.arrivals is not None:
+            self._mark(self.arrivals)
         self.push(waiter.item, waiter.label)
 
     def expire(self) -> None:
@@ -213,17 +216,22 @@ class Chain(Generic[T]):
         gate = self.gate
         if gate is not None and paced and not gate.is_open:
             return BLOCK
-        if (arrivals := self.arrivals) is not None:
-            self.note_arrival()
+        arrivals = self.arrivals
         if self.receivers:
+            if arrivals is not None:
+                self._mark(arrivals)
             self.delivered += 1
             self.receivers.popitem(False)[0].wake(Value(item))
         elif self.listeners and (listener := self._hungry_listener(label)):
+            if arrivals is not None:
+                self._mark(arrivals)
             self.delivered += 1
             listener.hand(item)
         else:
             if (policy := self.obstacle(label)) is not None:
                 return policy
+            if arrivals is not None:
+                self._mark(arrivals)
             self.push(item, label)
             if self.listeners:
                 self.notify_listeners()

@@ -12,7 +12,8 @@ QUICK_SECONDS = 0.001  # quicker calls are timed several at a time
 _STEPS = (1, 1.3, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
 _BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 4) for step in _STEPS)
 _ROUNDING = 1 - 1e-9
-_SAMPLES_A_STRIDE = 50  # after these, the stride is chosen afresh
+_SAMPLE_SECONDS = 0.002
+_SAMPLES_A_STRIDE = 16  # after these, the stride is chosen afresh
 _LULL_SECONDS = 0.025
 _FLOOD_SECONDS = 0.25
 
@@ -75,16 +76,16 @@ class _Tally:
 class Latency:
     """Between samples, quick calls show only in the pool's totals, and items get the last wait.
 
-    Samples are a *stride* of items apart, chosen to give about one in `QUICK_SECONDS`. Going by
-    time alone would always pick the first of a burst, which has waited longest.
+    Samples are a *stride* of items apart, chosen to give about one in `_SAMPLE_SECONDS`. Going
+    by time alone would always pick the first of a burst, which has waited longest.
 
     Attributes:
-        next_sample: `sample` is due at this time, or once the pool has completed `next_item`.
+        due: `sample` is due at this time, or once the pool has completed `next_item`.
         slow_calls: The times of the slow calls that were not sampled.
     """
 
     def __init__(self, items: int, seconds: float, *, takes_lists: bool) -> None:
-        self.next_sample = self._last_lull = self._stride_since = -math.inf
+        self.due = self._last_lull = self._stride_since = -math.inf
         self.next_item = self._stride_from = items
         self._stride, self._samples_left = 1, _SAMPLES_A_STRIDE
         self.slow_calls: list[float] = []
@@ -121,17 +122,17 @@ class Latency:
         self._samples_left -= 1
         if not self._samples_left:
             items, seconds = self._items - self._stride_from, now - self._stride_since
-            fitting = items * QUICK_SECONDS / max(seconds, QUICK_SECONDS)
+            fitting = items * _SAMPLE_SECONDS / max(seconds, _SAMPLE_SECONDS)
             self._stride = max(1, min(4 * self._stride, int(fitting)))
             self._stride_from, self._stride_since = self._items, now
             self._samples_left = _SAMPLES_A_STRIDE
-        if self._stride == 1 or now > self.next_sample + _LULL_SECONDS:
+        if self._stride == 1 or now > self.due + _LULL_SECONDS:
             self._last_lull = now
-        self.next_sample, self.next_item = now + QUICK_SECONDS, self._items + self._stride - 1
+        self.due, self.next_item = now + _SAMPLE_SECONDS, self._items + self._stride - 1
 
     def is_flooded(self, now: float) -> bool:
         """Whether samples have been coming as often as they may, for longer than a burst lasts."""
-        return self._last_lull + _FLOOD_SECONDS < now < self.next_sample
+        return self._last_lull + _FLOOD_SECONDS < now < self.due
 
     def catch_up(self, items: int, seconds: float) -> None:
         """Tally what the totals have gained."""

@@ -258,8 +258,7 @@ class Pool(ABC):
         seat.busy_since = now
         latency = self.latency
         if latency is not None:
-            is_due = self._completed >= latency.next_item or now >= latency.next_sample
-            if is_due or seat.failing_time:
+            if self._completed >= latency.next_item or now >= latency.due or seat.failing_time:
                 self._sample(latency, seat, items, spent, last)
             elif spent >= QUICK_SECONDS:
                 if items == 1 and not last:

@@ -70,9 +70,10 @@ class TaskPool(Pool):
         return (self.is_quick and self._completed > 0) or self.latency.is_flooded(self.now())
 
     def _arrival_of(self, seat: Seat) -> float | None:
-        assert self._queue.arrivals is not None
-        self._queue.note_arrival()
-        return self._queue.arrivals.time_of(self._number_of(seat))
+        arrivals = self._queue.arrivals
+        assert arrivals is not None
+        self._queue.renew_mark(arrivals)
+        return arrivals.time_of(self._number_of(seat))
 
     def _number_of(self, seat: Seat) -> int:
         """Its item's number among those that the queue has delivered."""
