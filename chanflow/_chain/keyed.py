@@ -6,7 +6,7 @@ without one still count for the capacity and the quotas, and can expire or be ev
 It is for a pool, which listens. Nothing may wait in ``receive``.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ class KeyedChain(LabelledChain[T]):
 
     def __init__(self, options: ChainSettings, key: Callable[[Any], Hashable], width: int) -> None:
         super().__init__(options)
+        self.buffer = OrderedDict[Label, None]()  # under any order, it is emptied from the front
         self._lane_of = key
         self._width = width
         self._placed: set[Label] = set()

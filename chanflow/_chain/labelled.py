@@ -7,7 +7,7 @@ goes first once its quota has room.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import trio
@@ -16,7 +16,7 @@ from .._base.checks import check_weight
 from .._base.raising import add_note
 from .arrivals import Arrivals
 from .labels import Label, Ledger
-from .options import ChainSettings
+from .options import ChainSettings, Priority, RoundRobin
 from .orders import index_for
 from .overflow import DropOldest, Overflow
 from .state import Chain
@@ -24,8 +24,6 @@ from .waiters import Waiter
 
 T = TypeVar("T")
 Quota = tuple[Ledger, Hashable]
-
-_NO_QUOTAS: list[Quota] = []
 
 
 class LabelledChain(Chain[T]):
@@ -37,7 +35,6 @@ class LabelledChain(Chain[T]):
     def __init__(self, options: ChainSettings) -> None:
         super().__init__(options)
         self.plain = False
-        self.buffer: OrderedDict[Label, None] = OrderedDict()  # oldest first
         self._used: float = 0
         self._weigh = options.weigh
         self._max_age = options.max_age
@@ -45,6 +42,9 @@ class LabelledChain(Chain[T]):
         self._ledgers = [Ledger(limit) for limit in options.limits]
         self._key = getattr(options.order, "key", None)
         self._index = index_for(options.order)
+        # Oldest first. A dict is quicker, but slow to give its first key once many have gone.
+        is_front_used = options.max_age or not isinstance(options.order, Priority | RoundRobin)
+        self.buffer = OrderedDict[Label, None]() if is_front_used else {}
         self._line: OrderedDict[Waiter, None] = OrderedDict()
         self._aside: dict[Quota, OrderedDict[Waiter, None]] = {}
         self._aside_at: dict[Waiter, Quota] = {}
@@ -61,7 +61,7 @@ class LabelledChain(Chain[T]):
         label = Label()
         label.item = item
         label.weight = 1
-        label.quotas = _NO_QUOTAS
+        label.quotas = ()
         try:
             if self._weigh is not None:
                 label.weight = weight = self._weigh(item)
@@ -73,12 +73,11 @@ class LabelledChain(Chain[T]):
                 if key != key:
                     raise ValueError("an order's key must equal itself, and NaN doesn't")
             if self._ledgers:
-                label.quotas = []
                 for ledger in self._ledgers:
                     if ledger.only is None or isinstance(item, ledger.only):
                         key = None if ledger.key is None else ledger.key(item)
                         hash(key)
-                        label.quotas.append((ledger, key))
+                        label.quotas += ((ledger, key),)
         except Exception as error:
             add_note(error, f"while finding an item's key or weight for {self}; it was not sent")
             raise
@@ -87,10 +86,12 @@ class LabelledChain(Chain[T]):
     @trio.lowlevel.enable_ki_protection
     def offer(self, item: T, label: Label, paced: bool = True) -> Overflow | None:
         if self.open_road and self._used + label.weight < self.capacity:
-            for ledger, key in label.quotas:
-                if ledger.counts.get(key, 0) >= ledger.count:
-                    break
-            else:
+            has_room = True
+            if self._ledgers:  # here and below, even an empty loop would show in the timings
+                for ledger, key in label.quotas:
+                    if ledger.counts.get(key, 0) >= ledger.count:
+                        has_room = False
+            if has_room:
                 self.push(item, label)
                 return None
         policy = super().offer(item, label, paced)
@@ -129,7 +130,7 @@ class LabelledChain(Chain[T]):
             return self.capacity > 0
         return self._used + label.weight <= self.capacity
 
-    def _quotas_needed(self, label: Label) -> list[Quota]:
+    def _quotas_needed(self, label: Label) -> Sequence[Quota]:
         return label.quotas
 
     def _full_quota(self, label: Label) -> Quota | None:
@@ -162,8 +163,9 @@ class LabelledChain(Chain[T]):
         self._used = used = self._used + label.weight
         if used > self.peak:
             self.peak = used
-        for ledger, key in label.quotas:
-            ledger.add(key, label)
+        if self._ledgers:
+            for ledger, key in label.quotas:
+                ledger.add(key, label)
         if self.arrivals is not None:
             label.entered = self.arrivals.now()
         if self._max_age is not None:
@@ -191,10 +193,11 @@ class LabelledChain(Chain[T]):
                 self.arrivals.mark(self.delivered, label.entered)
         # Starting again from 0 keeps rounding errors from piling up.
         self._used = self._used - label.weight if buffer else 0
-        for ledger, key in label.quotas:
-            ledger.remove(key, label)
-            if self._aside and (ledger, key) in self._aside:
-                self._freed[ledger, key] = None
+        if self._ledgers:
+            for ledger, key in label.quotas:
+                ledger.remove(key, label)
+                if self._aside and (ledger, key) in self._aside:
+                    self._freed[ledger, key] = None
         item: T = label.item
         return item
 

@@ -17,7 +17,7 @@ class Label:
     weight: float
     key: Any  # the order's
     lane: Hashable  # in a `KeyedChain`
-    quotas: "list[tuple[Ledger, Hashable]]"
+    quotas: "tuple[tuple[Ledger, Hashable], ...]"
     entered: float  # set when it is buffered, if arrivals are timed
     expires: float  # set when it is buffered
 
@@ -49,10 +49,10 @@ class Ledger:
             self.members[key][label] = None
 
     def remove(self, key: Hashable, label: Label) -> None:
-        counts = self.counts
-        held = counts[key] = counts[key] - 1
-        if not held:
-            del counts[key]
+        if held := self.counts[key] - 1:
+            self.counts[key] = held
+        else:
+            del self.counts[key]
         if self.members is not None:
             if held:
                 del self.members[key][label]
