@@ -72,8 +72,9 @@ def test_importing_needs_no_extra():
     assert not extras & modules_after("import chanflow.observe; from chanflow import *; source")
 
 
-def test_a_worker_process_needs_no_trio():
-    assert "trio" not in modules_after("import chanflow, chanflow._remote.child")
+def test_a_worker_process_imports_none_of_our_dependencies():
+    loaded = modules_after("import chanflow, chanflow._remote.child")
+    assert not {"trio", "attrs", "outcome"} & loaded
 
 
 def test_types_flow_through(tmp_path, monkeypatch):

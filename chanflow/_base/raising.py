@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+_MOST_CAUSES = 32
+
 
 def add_note(error: BaseException, note: str) -> None:
     """`BaseException.add_note` sets an attribute, which a frozen dataclass refuses."""
@@ -36,6 +38,19 @@ def unwrapped(error: Exception) -> Exception:
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
+
+
+def is_refused_connection(error: BaseException) -> bool:
+    """Clients wrap it several times: as a cause, as an argument, or in a group."""
+    causes = [error]
+    for cause in causes:
+        if isinstance(cause, ConnectionRefusedError):
+            return True
+        members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+        if len(causes) < _MOST_CAUSES:
+            inner = (cause.__cause__, *cause.args, *members)
+            causes += (each for each in inner if isinstance(each, BaseException))
+    return False
 
 
 def raise_as_is(error: BaseException) -> NoReturn:

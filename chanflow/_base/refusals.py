@@ -8,13 +8,12 @@ from datetime import UTC
 from typing import Any, TypeAlias
 
 from .checks import check_delay
-from .raising import unwrapped
+from .raising import is_refused_connection, unwrapped
 
 RefusalTest: TypeAlias = Callable[[Exception], bool | float | None]
 
 _STATUSES = frozenset({429, 503, 529})
 _REQUEST_STATUSES = frozenset(range(300, 500)) - {403, 408, 429}  # some APIs throttle with 403
-_MOST_CAUSES = 32
 
 
 class Refusal(Exception):
@@ -46,19 +45,6 @@ def blames_the_request(error: Exception) -> bool:
 def _statuses(error: Exception) -> Iterator[int]:
     statuses = _attributes(error, "status_code", "status", "code")
     return (each for each in statuses if isinstance(each, int))
-
-
-def is_refused_connection(error: BaseException) -> bool:
-    """Clients wrap it several times: as a cause, as an argument, or in a group."""
-    causes = [error]
-    for cause in causes:
-        if isinstance(cause, ConnectionRefusedError):
-            return True
-        members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
-        if len(causes) < _MOST_CAUSES:
-            inner = (cause.__cause__, *cause.args, *members)
-            causes += (each for each in inner if isinstance(each, BaseException))
-    return False
 
 
 def _attributes(error: Exception, *names: str) -> Iterator[Any]:

@@ -11,8 +11,7 @@ from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from .._base.raising import add_note, describe
-from .._base.refusals import is_refused_connection
+from .._base.raising import add_note, describe, is_refused_connection
 
 Dumps = Callable[[object], bytes]
 
