@@ -93,7 +93,6 @@ class End(Closeable, Generic[T_co]):
 
     def _mark_closed(self) -> None:
         self._closed = True
-        self._chain.close_shortcuts()
         for waiter in list(self._waiters) if self._waiters else ():
             if waiter in self._waiters:  # a select leaves with all its cases at once
                 self._dequeue(waiter)

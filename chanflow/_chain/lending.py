@@ -48,9 +48,7 @@ class SideLoan:
             if used >= chain.peak:
                 chain.peak = used + 1
         self._used_since_nap = True
-        if not self._settle_asked:
-            self._ask_to_settle()
-        return True
+        return self._settle_asked or self._ask_to_settle()
 
     def pop(self) -> Any:
         chain = self._chain
@@ -72,12 +70,15 @@ class SideLoan:
         time.sleep(_NAP_SECONDS)
         return True
 
-    def _ask_to_settle(self) -> None:
+    def _ask_to_settle(self) -> bool:
+        """False if trio's run has ended. Calls then go the long way, and raise."""
         self._settle_asked = True
         try:
             self._token.run_sync_soon(self._settle)
         except trio.RunFinishedError:
-            self._lent = False  # so the next call goes the long way, and raises
+            self._lent = False
+            return False
+        return True
 
     def _settle(self) -> None:
         self._settle_asked = False  # first, so that a later change asks again

@@ -67,10 +67,18 @@ class _ThreadEnd(Generic[EndType]):
         self._trio_thread = threading.get_ident()
         self._end = original.clone()
         self._loan: SideLoan | None = None
+        self._first_loan = self._lend(self._end._chain)  # saves the first call a trip to trio
         self._may_have_host = True
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._end!r}>"
+
+    def _claim_loan(self, timeout: float | None) -> SideLoan | None:
+        """A wrong timeout, or a blocking call in trio's thread, must fail the first time."""
+        check_optional(check_delay, timeout=timeout)
+        if threading.get_ident() != self._trio_thread:
+            self._loan = self._first_loan
+        return self._loan
 
     def _call(self, fn: Callable[..., R], *args: object) -> R:
         if threading.get_ident() == self._trio_thread:
@@ -136,12 +144,16 @@ class _ThreadEnd(Generic[EndType]):
         self._leave(None)
 
     def _leave(self, error: BaseException | None) -> None:
-        self._loan = None
+        self._loan = self._first_loan = None
         if threading.get_ident() == self._trio_thread:
-            self._end._leave(error)
+            self._leave_in_trio(error)
             return
         with suppress(trio.RunFinishedError):
-            trio.from_thread.run_sync(self._end._leave, error, trio_token=self._token)
+            trio.from_thread.run_sync(self._leave_in_trio, error, trio_token=self._token)
+
+    def _leave_in_trio(self, error: BaseException | None) -> None:
+        self._end._chain.recall_loans()  # another thread may have borrowed through this end
+        self._end._leave(error)
 
     def __enter__(self) -> Self:
         return self
@@ -166,7 +178,7 @@ class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
 
     def send(self, value: T_contra, *, timeout: float | None = None) -> None:
         """Send one item. If the call times out, the item was not sent."""
-        loan = None if may_be_cancelled() else self._loan
+        loan = None if may_be_cancelled() else self._loan or self._claim_loan(timeout)
         if loan is None or not (loan.append(value) or (loan.nap() and loan.append(value))):
             self._block(self._end.send, [value], timeout)
 
@@ -201,7 +213,7 @@ class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):
 
     def receive(self, *, timeout: float | None = None) -> T_co:
         """Receive one item. If the call times out, it took nothing."""
-        loan = None if may_be_cancelled() else self._loan
+        loan = None if may_be_cancelled() else self._loan or self._claim_loan(timeout)
         item: T_co = NOTHING if loan is None else loan.pop()
         if item is NOTHING and loan is not None and loan.nap():
             item = loan.pop()

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -138,6 +139,37 @@ async def test_options_hold_for_threads():
     assert await in_thread(rx.clone_for_thread().receive_many, 5) == [1, 2, 3]
 
 
+async def test_a_first_call_that_need_not_wait_does_not_need_trios_thread():
+    tx, rx = filled([1], capacity=2)
+    with tx:
+        sender, receiver = tx.clone_for_thread(), rx.clone_for_thread()
+    threads = ThreadPoolExecutor(1)
+    threads.submit(sender.send, 2).result(timeout=20)
+    assert threads.submit(receiver.receive).result(timeout=20) == 1
+    threads.shutdown()
+    assert drain(rx) == [2]
+
+
+async def test_mistakes_are_refused_though_the_call_need_not_wait():
+    tx, rx = filled([1], capacity=2)
+    for call in (partial(tx.clone_for_thread().send, 2), rx.clone_for_thread().receive):
+        with pytest.raises(RuntimeError, match="blocking function"):
+            call()
+        with pytest.raises(ValueError, match="timeout"):
+            await in_thread(partial(call, timeout=-1))
+    assert drain(rx) == [1]
+
+
+async def test_an_end_that_was_closed_unused_refuses_calls():
+    tx, rx = filled([1], capacity=2)
+    sender, receiver = tx.clone_for_thread(), rx.clone_for_thread()
+    for end, call in ((sender, partial(sender.send, 2)), (receiver, receiver.receive)):
+        end.close()
+        with pytest.raises(trio.ClosedResourceError):
+            await in_thread(call)
+    assert drain(rx) == [1]
+
+
 async def until_a_sender_waits(tx):
     while not tx.statistics().tasks_waiting_send:
         await trio.sleep(0.001)
@@ -169,12 +201,12 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
         await until_a_sender_waits(tx)
         lent = cf.open_chain(9)[0].clone_for_thread()
         await in_thread(lent.send, 1)
-        return future, lent
+        return future, lent, cf.open_chain(9)[0].clone_for_thread()
 
     with ThreadPoolExecutor() as threads:
-        future, lent = trio.run(main)
+        future, lent, unused = trio.run(main)
         assert isinstance(future.exception(), trio.BrokenResourceError)
-        for call in (lambda: lent.send_many([2, 3]), lent.statistics):
+        for call in (lambda: lent.send(2), lambda: unused.send(1), lent.statistics):
             with pytest.raises(trio.BrokenResourceError, match="has ended"):
                 threads.submit(call).result()
         threads.submit(lent.close).result()
