@@ -133,6 +133,14 @@ async def into_chain(count):
         return await count_items(rx)
 
 
+async def receiving_alone(count):
+    """No stage runs, and no other task has to."""
+    tx, rx = cf.open_chain(count, yield_every=128)  # as often as a run's reader yields
+    with tx:
+        await tx.send_many(range(count))
+    return await count_items(rx)
+
+
 async def relay(rx, tx):
     async for item in rx:
         await tx.send(item)
@@ -204,6 +212,12 @@ JOBS = [
         on_uvloop(streamed, three_stages),
         floor=1,
         aim=1.4,
+    ),
+    Job(
+        "no stages, but async for on a chain that is full already",
+        on_trio(receiving_alone),
+        "streamable's three stages",
+        on_uvloop(streamed, three_stages),
     ),
     beside_streamable(
         "ordered async map, 32 workers",

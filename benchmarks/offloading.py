@@ -1,7 +1,9 @@
 import asyncio
+import collections
 import contextlib
 import functools
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 import culsans
@@ -38,6 +40,31 @@ async def thread_to_task(count):
         return await count_items(rx)
 
 
+async def thread_to_task_barely(count):
+    """Both sides check for cancellation. There is no lock, count, closing, or clock for turns."""
+
+    def send_all():
+        for item in range(count):
+            trio.from_thread.check_cancelled()
+            while len(queue) == 128:
+                token.run_sync_soon(lot.unpark)
+                time.sleep(1e-6)
+            queue.append(item)
+        token.run_sync_soon(lot.unpark)
+
+    async def receive():
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while not queue:
+            await lot.park()
+        return queue.popleft()
+
+    queue, lot = collections.deque(), trio.lowlevel.ParkingLot()
+    token = trio.lowlevel.current_trio_token()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.to_thread.run_sync, send_all)
+        return len([await receive() for _ in range(count)])
+
+
 async def task_to_thread(count):
     tx, rx = cf.open_chain(128)
     async with trio.open_nursery() as nursery:
@@ -72,6 +99,21 @@ async def thread_source(count):
 async def computed(count, seconds, run_in):
     flow = cf.source([steps_for(seconds)] * count)
     return len(await flow.map(spin, workers=2, run_in=run_in()).collect())
+
+
+def computed_in_a_loop(count):
+    return len([spin(steps_for(1e-3)) for _ in range(count)])
+
+
+def computed_in_halves(count):
+    """No item or result travels, and the children import nothing of chanflow's."""
+    context, steps = multiprocessing.get_context("spawn"), steps_for(1e-3) * count // 2
+    children = [context.Process(target=spin, args=[steps]) for _ in range(2)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    return sum(count // 2 for child in children if child.exitcode == 0)
 
 
 def mapped_by_processes(count):
@@ -134,6 +176,13 @@ JOBS = [
         6,
     ),
     Job(
+        "no chain, but a bare deque from a thread to a task",
+        on_trio(thread_to_task_barely),
+        "culsans",
+        on_uvloop(culsans_to_task),
+        THREADS,
+    ),
+    Job(
         "task to thread", on_trio(task_to_thread), "culsans", on_uvloop(culsans_to_thread), THREADS
     ),
     Job("thread source", on_trio(thread_source), "culsans", on_uvloop(culsans_to_task), THREADS),
@@ -141,10 +190,17 @@ JOBS = [
         "1 ms of CPU, 2 processes",
         on_trio(computed, 1e-3, lambda: "process"),
         "a plain loop",
-        lambda count: len([spin(steps_for(1e-3)) for _ in range(count)]),
+        computed_in_a_loop,
         (1_000, 6_000),
         1.6,
         1.9,
+    ),
+    Job(
+        "no flow, but 2 processes that each compute half",
+        computed_in_halves,
+        "a plain loop",
+        computed_in_a_loop,
+        (1_000, 6_000),
     ),
     Job(
         "10 µs of CPU, 2 processes",

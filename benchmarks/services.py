@@ -130,10 +130,11 @@ async def coalesced_by_hand(count):
         return await call_from_many(call, count, 50)
 
 
-async def measured(count, callers):
+async def on_the_dashboard(count, callers, is_shown=True):
+    """If a spare chain is shown in its place, only the drawing and its nursery cost anything."""
     async with (
         cf.open_service(checkpoint) as service,
-        observe.dashboard(service, console=terminal()),
+        observe.dashboard(service if is_shown else cf.open_chain(1)[0], console=terminal()),
     ):
         return await call_from_many(service.call, count, callers)
 
@@ -209,11 +210,18 @@ JOBS = [
     ),
     Job(
         "a service on the dashboard",
-        on_trio(measured, 50),
+        on_trio(on_the_dashboard, 50),
         "the same, unwatched",
         on_trio(served, 50),
         (50_000, 150_000),
         0.97,
+    ),
+    Job(
+        "a service that isn't measured, under the dashboard of an idle chain",
+        on_trio(on_the_dashboard, 50, False),
+        "the same, with no dashboard",
+        on_trio(served, 50),
+        (50_000, 150_000),
     ),
     Job(
         "controller.scale with histograms",
