@@ -18,7 +18,7 @@ import trio
 
 from .._base.bell import Bell
 from .._base.checks import check_count, check_delay, check_optional
-from .._base.nothing import NOTHING
+from .._base.nothing import NOTHING, do_nothing
 from .._base.turns import require_trio
 from .crossing import call_and_keep_asking, call_in_host, may_be_cancelled, started_by_trio
 from .hooks import Watcher
@@ -81,10 +81,11 @@ class _ThreadEnd(Generic[EndType]):
         return self._loan
 
     def _call(self, fn: Callable[..., R], *args: object) -> R:
-        if threading.get_ident() == self._trio_thread:
-            return fn(*args)
         try:
-            return trio.from_thread.run_sync(fn, *args, trio_token=self._token)
+            if threading.get_ident() != self._trio_thread:
+                return trio.from_thread.run_sync(fn, *args, trio_token=self._token)
+            self._token.run_sync_soon(do_nothing)  # the thread may have outlived the run
+            return fn(*args)
         except trio.RunFinishedError as error:
             raise self._run_ended() from error
 
@@ -200,6 +201,7 @@ class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
     def fail(self, error: BaseException) -> None:
         """Close this end, so that receivers finish with `SenderFailed`."""
         self._call(self._end.fail, error)
+        self.close()  # which ends its loan
 
 
 class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):

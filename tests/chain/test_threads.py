@@ -160,14 +160,18 @@ async def test_mistakes_are_refused_though_the_call_need_not_wait():
     assert drain(rx) == [1]
 
 
-async def test_an_end_that_was_closed_unused_refuses_calls():
-    tx, rx = filled([1], capacity=2)
-    sender, receiver = tx.clone_for_thread(), rx.clone_for_thread()
-    for end, call in ((sender, partial(sender.send, 2)), (receiver, receiver.receive)):
-        end.close()
-        with pytest.raises(trio.ClosedResourceError):
-            await in_thread(call)
-    assert drain(rx) == [1]
+@pytest.mark.parametrize("uses", [0, 1])
+@pytest.mark.parametrize("how", ["close sender", "fail sender", "close receiver"])
+async def test_a_closed_end_refuses_calls_while_others_are_open(how, uses):
+    tx, rx = filled([0, 0], capacity=9)
+    end = (tx if "sender" in how else rx).clone_for_thread()
+    call = partial(end.send, 1) if "sender" in how else end.receive
+    for _ in range(uses):
+        await in_thread(call)
+    await in_thread(partial(end.fail, Boom()) if "fail" in how else end.close)
+    with pytest.raises(trio.ClosedResourceError):
+        await in_thread(call)
+    assert len(drain(rx)) == (2 + uses if "sender" in how else 2 - uses)
 
 
 async def until_a_sender_waits(tx):
@@ -209,6 +213,9 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
         for call in (lambda: lent.send(2), lambda: unused.send(1), lent.statistics):
             with pytest.raises(trio.BrokenResourceError, match="has ended"):
                 threads.submit(call).result()
+        for call in (lambda: lent.send_nowait(2), lent.clone):  # in the thread that ran trio
+            with pytest.raises(trio.BrokenResourceError, match="has ended"):
+                call()
         threads.submit(lent.close).result()
 
 
