@@ -15,7 +15,8 @@ import trio
 from .._base.checks import check_weight
 from .._base.raising import add_note
 from .arrivals import Arrivals
-from .labels import Label, Ledger
+from .labels import Label
+from .ledgers import Ledger
 from .options import ChainSettings, Priority, RoundRobin
 from .orders import index_for
 from .overflow import DropOldest, Overflow
@@ -39,7 +40,7 @@ class LabelledChain(Chain[T]):
         self._weigh = options.weigh
         self._max_age = options.max_age
         self._now: Callable[[], float] = trio.current_time
-        self._ledgers = [Ledger(limit) for limit in options.limits]
+        self._ledgers = [Ledger(limit, options.order) for limit in options.limits]
         self._key = getattr(options.order, "key", None)
         self._index = index_for(options.order)
         # Oldest first. A dict is quicker, but slow to give its first key once many have gone.
@@ -147,7 +148,7 @@ class LabelledChain(Chain[T]):
     def _quota_policy(self, label: Label, quota: Quota) -> Overflow:
         ledger, key = quota
         if ledger.members is not None and not isinstance(self.options.overflow, DropOldest):
-            weight_after = self._used - ledger.oldest(key).weight + label.weight
+            weight_after = self._used - ledger.victim(key).weight + label.weight
             if weight_after > max(self.capacity, self._used) and len(self.buffer) > 1:
                 return self.options.overflow
         return ledger.overflow
@@ -208,11 +209,9 @@ class LabelledChain(Chain[T]):
         bound = max(self.capacity, self._used if len(self.buffer) > 1 else 0)
         peak = self.peak
         self.push(item, label)
-        losers = [
-            self.pop(ledger.oldest(key))
-            for ledger, key in label.quotas
-            if ledger.counts[key] > ledger.count
-        ]
+        losers = []
+        while victims := [each.victim(key) for each, key in label.quotas if each.is_overfull(key)]:
+            losers.append(self.pop(label if label in victims else victims[0]))
         while self._used > bound and len(self.buffer) > 1:
             victim = None if self._index is None else self._index.victim()
             losers.append(self.pop(victim or next(iter(self.buffer))))

@@ -24,6 +24,9 @@ class FifoIndex:
     def remove(self, label: Label) -> None:
         del self._labels[label]
 
+    def victim(self) -> Label:
+        return next(iter(self._labels))
+
 
 class PriorityIndex:
     """One lane for each priority, and the priorities in a sorted list, cut into blocks.

@@ -60,6 +60,23 @@ def test_priority_is_stable_and_evicts_the_least_urgent():
     assert [item for item, _ in drops] == ["5a", "9a"]
 
 
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [("a0 a9 a9 a5", "a0 a5"), ("a0 a1 a9", "a0 a1"), ("b9 a0 a1 a0", "a0 a0 b9")],
+)
+def test_a_quota_evicts_the_least_urgent_of_its_own_items(sent, kept):
+    limit = cf.Limit(2, cf.DropOldest(), key=lambda job: job[0])
+    _tx, rx = filled(sent.split(), 9, order=cf.Priority(lambda job: job[1]), limits=[limit])
+    assert drain(rx) == kept.split()
+
+
+def test_an_item_that_one_quota_evicts_at_once_costs_no_other_its_place():
+    limits = [cf.Limit(1, cf.DropOldest(), key=lambda job, at=at: job[at]) for at in (0, 1)]
+    order = cf.Priority(lambda job: job[2])
+    _tx, rx = filled(["ax9", "by0", "ay5"], 9, order=order, limits=limits)
+    assert drain(rx) == ["by0", "ax9"]
+
+
 def test_thousands_of_priorities():
     items = random.Random(1).sample(range(5000), 5000)
     _tx, rx = filled(items, 3000, overflow=cf.DropOldest(), order=cf.Priority(identity))
