@@ -37,8 +37,8 @@ def pytest_terminal_summary(terminalreporter, config):
     for job, times in timings.items():
         if len(times) < 4:
             continue
-        laps = (map(truediv, times[size, "peer"], times[size, "ours"]) for size in job.sizes)
-        ratios = [f"{median(each):.3g}x" for each in laps]
+        laps = [(times[size, "peer"], times[size, "ours"]) for size in job.sizes]
+        ratios = [f"{median(map(truediv, *each, strict=False)):.3g}x" for each in laps]
         goals = [f"{goal:g}x" if goal else "" for goal in (job.floor, job.aim)]
         ours = f"{min(times[job.sizes[1], 'ours']) * 1e6:.3g}"
         write(f"| {' | '.join([job.name, job.against, *ratios, *goals, ours])} |")

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from html.parser import HTMLParser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import ClassVar
@@ -132,7 +132,7 @@ class FlakySite(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve_flaky_site() -> Iterator[str]:
+def serve_flaky_site() -> Generator[str]:
     with ThreadingHTTPServer(("127.0.0.1", 0), FlakySite) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:

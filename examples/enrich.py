@@ -14,7 +14,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
@@ -137,7 +137,7 @@ class StandInServer(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serve_stand_in() -> Iterator[str]:
+def serve_stand_in() -> Generator[str]:
     with StandInServer(("127.0.0.1", 0), StandIn) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         print("No --url, so the answers come from a local stand-in.", file=sys.stderr)

@@ -1,7 +1,5 @@
 """Report on Apache or nginx access logs, in the common or the combined format."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import importlib.util

@@ -10,7 +10,7 @@ import json
 import signal
 import sqlite3
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,7 +64,7 @@ class Consumer(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_database(path: str) -> Iterator[sqlite3.Connection]:
+def open_database(path: str) -> Generator[sqlite3.Connection]:
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute(
             "CREATE TABLE IF NOT EXISTS messages (stream, id, fields, PRIMARY KEY (stream, id))"

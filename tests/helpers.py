@@ -34,7 +34,7 @@ def drain(rx):
     try:
         while True:
             items.append(rx.receive_nowait())
-    except (trio.WouldBlock, trio.EndOfChannel):
+    except trio.WouldBlock, trio.EndOfChannel:
         return items
 
 

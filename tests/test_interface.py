@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_overloads
+from typing import TypeAliasType, get_overloads
 
 import mypy.api
 import pytest
@@ -37,6 +37,16 @@ def public_callables():
                 yield value
 
 
+def own_types_in(hint):
+    """An alias that isn't exported stands for what it holds."""
+    names = set()
+    for module, name in re.findall(r"(chanflow[\w.]*)\.(\w+)", str(hint)):
+        kind = getattr(sys.modules[module], name)
+        is_shorthand = isinstance(kind, TypeAliasType) and name not in cf.__all__
+        names |= own_types_in(kind.__value__) if is_shorthand else {name}
+    return names
+
+
 def test_every_type_in_a_public_signature_is_exported():
     exported = {*cf.__all__, *observe.__all__}
     mentioned = set()
@@ -44,8 +54,7 @@ def test_every_type_in_a_public_signature_is_exported():
         if str(getattr(value, "__module__", "")).startswith("chanflow"):
             for each in (value, *(get_overloads(value) if inspect.isfunction(value) else ())):
                 hints = getattr(each, "__annotations__", {})
-                text = str([hint for name, hint in hints.items() if name[0] != "_"])
-                mentioned.update(re.findall(r"chanflow[\w.]*\.(\w+)", text))
+                mentioned |= own_types_in([hint for name, hint in hints.items() if name[0] != "_"])
     assert len(mentioned) > 20 and mentioned <= exported, mentioned - exported
 
 

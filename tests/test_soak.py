@@ -244,10 +244,8 @@ class Graph:
 
     def run(self):
         """Return how many messages went in."""
-        try:
+        with contextlib.suppress(*EXPECTED):
             (trio.run if self.threads else run_virtually)(self.main)
-        except* EXPECTED:
-            pass
         chains = [tx.statistics() for tx in self.chains + self.inboxes]
         lost = sum(each.dropped + each.held for each in chains)
         lost += sum(run.statistics().lost for run in self.runs)

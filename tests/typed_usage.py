@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import nullcontext
-from typing import TypeGuard, assert_type
+from typing import TypeGuard, TypeIs, assert_type
 
 import chanflow as cf
 
@@ -51,6 +51,10 @@ def is_text(item: object) -> TypeGuard[str]:
     return isinstance(item, str)
 
 
+def is_list(item: object) -> TypeIs[list[int]]:
+    return isinstance(item, list)
+
+
 async def texts(numbers: AsyncIterable[int]) -> AsyncIterator[str]:
     yield ""
 
@@ -73,6 +77,7 @@ def branches_and_operators(flow: cf.Flow[int], words: cf.Flow[str]) -> None:
     both = flow.tee(lambda f: f.map(to_text), lambda f: f.batch(2))
     assert_type(both, cf.Flow[str | list[int]])
     assert_type(both.filter(is_text), cf.Flow[str])
+    assert_type(both.filter(is_list), cf.Flow[list[int]])
     assert_type(flow.route(abs, {1: as_text}), cf.Flow[str])
     flow.route(abs, {1: lambda f: f.map(letters)})  # type: ignore[arg-type]
     routed = flow.route(abs, {1: as_text}, default=lambda f: f.enumerate())
@@ -125,3 +130,31 @@ async def chains() -> None:
         assert_type(await batched.call(1), str)
     async with cf.open_service(to_text) as service:
         assert_type(await service.call(1), str)
+
+
+class Givers[T]:
+    flow: cf.Flow[T]
+    run: cf.Run[T]
+    receiver: cf.Receiver[T]
+    rx: cf.ReceiveChain[T]
+    thread_rx: cf.ThreadReceiveChain[T]
+    case: cf.Case[T]
+    failure: cf.Failure[T]
+    aggregate: cf.Aggregate[T, T]
+
+
+class Takers[T]:
+    tx: cf.SendChain[T]
+    thread_tx: cf.ThreadSendChain[T]
+    destination: cf.Destination[T]
+
+
+def widen(narrow: Givers[bool], wide: Givers[int]) -> None:
+    wide.flow, wide.run, wide.receiver = narrow.flow, narrow.run, narrow.receiver
+    wide.rx, wide.thread_rx, wide.case = narrow.rx, narrow.thread_rx, narrow.case
+    wide.failure, wide.aggregate = narrow.failure, narrow.aggregate
+
+
+def narrow(narrow: Takers[bool], wide: Takers[int]) -> None:
+    wide.tx = narrow.tx  # type: ignore[assignment]
+    narrow.tx, narrow.thread_tx, narrow.destination = wide.tx, wide.thread_tx, wide.destination

@@ -2,13 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any
 
 from trio.lowlevel import disable_ki_protection
 
 from .kinds import is_awaitable
-
-T = TypeVar("T")
 
 
 def discard(awaitable: Awaitable[Any]) -> None:
@@ -18,7 +16,7 @@ def discard(awaitable: Awaitable[Any]) -> None:
 
 
 @disable_ki_protection
-def call_interruptibly(fn: Callable[..., T], *args: object) -> T:
+def call_interruptibly[T](fn: Callable[..., T], *args: object) -> T:
     return fn(*args)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+type Validator = Callable[[Any, attrs.Attribute[Any], Any], None]
 
 _YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
@@ -130,7 +130,7 @@ def check_optional(check: Callable[[str, Any], None], **options: object) -> None
 def field_check(check: Callable[[str, Any], None], *, optional: bool = False) -> Validator:
     """Make an attrs validator, which names the option as ``Class.field``."""
 
-    def validate(instance: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    def validate(instance: object, field: attrs.Attribute[Any], value: object) -> None:
         if value is not None or not optional:
             check(f"{type(instance).__name__}.{field.name}", value)
 

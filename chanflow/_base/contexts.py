@@ -1,19 +1,16 @@
 """Async context managers that neither Ctrl-C nor a frozen exception can break."""
 
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .raising import is_passing_on, raise_as_is
 from .turns import require_trio
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 async def exit_context(
@@ -31,7 +28,7 @@ async def exit_context(
         raise
 
 
-class _Protected(AbstractAsyncContextManager[T]):
+class _Protected[T](AbstractAsyncContextManager[T]):
     def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
         self._manager = manager
 
@@ -53,8 +50,8 @@ class _Protected(AbstractAsyncContextManager[T]):
             del self._manager  # anywhere else, its generator's finalizer could swallow Ctrl-C
 
 
-def async_context(
-    generator: Callable[P, AsyncIterator[T]],
+def async_context[**P, T](
+    generator: Callable[P, AsyncGenerator[T]],
 ) -> Callable[P, AbstractAsyncContextManager[T, None]]:
     """Like `contextlib.asynccontextmanager`, for a block that users' exceptions pass through."""
     make_manager = asynccontextmanager(generator)
@@ -67,7 +64,7 @@ def async_context(
 
 
 @async_context
-async def open_bare_nursery() -> AsyncIterator[trio.Nursery]:
+async def open_bare_nursery() -> AsyncGenerator[trio.Nursery]:
     """A nursery that doesn't wrap a lone exception: our tasks are not the user's concern."""
     try:
         async with trio.open_nursery() as nursery:

@@ -1,13 +1,13 @@
 """Telling what a user's function has returned."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from types import CoroutineType
 from typing import Any
+lazy import inspect  # a worker process may never need it
 
 # Gets an iterator, and whether what that yields must be awaited to give the item.
-Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
+type Consumer = Callable[[Iterator[Any], bool], Awaitable[None]]
 
 # `inspect.isawaitable` takes longer than most of the calls that return these.
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-NOTHING: Any = object()
+NOTHING: Any = sentinel("NOTHING")
 
 
 def do_nothing(*args: object) -> None:

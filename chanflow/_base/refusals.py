@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC
-from typing import Any, TypeAlias
+from typing import Any
+lazy from email.utils import parsedate_to_datetime
 
 from .checks import check_delay
 from .raising import is_refused_connection, unwrapped
 
-RefusalTest: TypeAlias = Callable[[Exception], bool | float | None]
+type RefusalTest = Callable[[Exception], bool | float | None]
 
 _STATUSES = frozenset({429, 503, 529})
 _REQUEST_STATUSES = frozenset(range(300, 500)) - {403, 408, 429}  # some APIs throttle with 403
@@ -81,7 +82,5 @@ def _seconds_until(text: str, server_time: str | None) -> float:
 
 
 def _timestamp(date: str) -> float:
-    from email.utils import parsedate_to_datetime  # which is slow to import, and seldom needed
-
     parsed = parsedate_to_datetime(date)
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

@@ -47,7 +47,7 @@ class Draining:
         self._arrivals = trio.Semaphore(0)
         self._handlers: list[_Handler] = []
 
-    def __enter__(self) -> "Draining":
+    def __enter__(self) -> Draining:
         if self._numbers and threading.current_thread() is not threading.main_thread():
             raise RuntimeError("drain_on works only in the main thread, where Python gets signals")
         try:

@@ -4,7 +4,7 @@ We cancel our own tasks when they are no longer needed. That must not cut short 
 ``finally`` or a resource's exit, but a cancellation from outside the block still must.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from types import TracebackType
 from typing import Self
@@ -41,7 +41,7 @@ class Supervisor:
         self.nursery.start_soon(self._help, work, name=name)
 
     @contextmanager
-    def holding_open(self) -> Iterator[None]:
+    def holding_open(self) -> Generator[None]:
         """For a helper's work that the end of the block must wait for, and not cancel."""
         self._unfinished += 1
         try:

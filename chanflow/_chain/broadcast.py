@@ -4,9 +4,9 @@ A send first waits, committing nothing, until no subscriber stands in its way. T
 gives the item to all of them in one step, which is why cancelling it reaches nobody.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 import attrs
 import trio
@@ -23,8 +23,6 @@ from .hub import Hub, Labels, Subscriber, in_the_way
 from .options import ChainOptions, ChainSettings
 from .overflow import BLOCK, Block, Overflow
 from .receive import ReceiveChain
-
-T = TypeVar("T")
 
 
 @attrs.frozen
@@ -45,11 +43,11 @@ class BroadcastStatistics:
 
 
 @contextmanager
-def _last_leg(subscriber: Subscriber, item: Any, errors: list[Exception]) -> Iterator[None]:
+def _last_leg(subscriber: Subscriber, item: Any, errors: list[Exception]) -> Generator[None]:
     """Guard a redirect. The others have the item by now, so the send can't be undone."""
     try:
         yield
-    except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError, trio.Cancelled):
+    except trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError, trio.Cancelled:
         subscriber.chain.drop([item], "overflow")  # a cancellation comes at the next checkpoint
     except ChainAborted as error:
         if subscriber.has_told_of_abort:
@@ -62,7 +60,7 @@ def _last_leg(subscriber: Subscriber, item: Any, errors: list[Exception]) -> Ite
         errors.append(error)
 
 
-class Broadcast(Closeable, trio.abc.SendChannel[T], Generic[T]):
+class Broadcast[T](Closeable, trio.abc.SendChannel[T]):
     """A send channel that gives each item to every subscriber.
 
     Leaving ``with`` or ``async with`` by an exception calls `fail`.

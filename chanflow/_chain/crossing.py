@@ -18,7 +18,7 @@ from trio.lowlevel import Task, TrioToken
 
 from .._base.nothing import NOTHING
 
-Call = Callable[[], Awaitable[Any]]
+type Call = Callable[[], Awaitable[Any]]
 
 _ASK_EVERY = 0.02
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import trio
 from outcome import Error
@@ -11,8 +11,6 @@ from trio.lowlevel import enable_ki_protection
 from .._base.turns import NO_TURN, Turn, current_turn, require_trio
 from .state import Chain
 from .waiters import Waiter
-
-T_co = TypeVar("T_co", covariant=True)
 
 
 class Closeable(ABC):
@@ -61,7 +59,7 @@ class Closeable(ABC):
             await trio.lowlevel.checkpoint()
 
 
-class End(Closeable, Generic[T_co]):
+class End[T](Closeable):
     __slots__ = ("__weakref__", "_chain", "_closed", "_served", "_turn", "_waiters", "_yield_every")
 
     _has_envelopes = False  # see `Receiver._unpack`

@@ -27,7 +27,7 @@ class Subscriber:
 
 
 # A subscriber that can't simply be appended to, and the item's label there.
-Labels = dict[Subscriber, Any]
+type Labels = dict[Subscriber, Any]
 
 
 class Hub:

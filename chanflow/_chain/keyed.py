@@ -8,7 +8,7 @@ It is for a pool, which listens. Nothing may wait in ``receive``.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from outcome import Value
@@ -19,8 +19,6 @@ from .labelled import LabelledChain
 from .labels import Label
 from .options import ChainSettings
 from .orders import FifoIndex, Index, index_for
-
-T = TypeVar("T")
 
 
 class _Line:
@@ -40,7 +38,7 @@ class _Line:
         return label
 
 
-class KeyedChain(LabelledChain[T]):
+class KeyedChain[T](LabelledChain[T]):
     __slots__ = ("_lane_of", "_lines", "_placed", "_places_taken", "_ready", "_width")
 
     def __init__(self, options: ChainSettings, key: Callable[[Any], Hashable], width: int) -> None:

@@ -8,7 +8,6 @@ goes first once its quota has room.
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
 
 import trio
 
@@ -23,11 +22,10 @@ from .overflow import DropOldest, Overflow
 from .state import Chain
 from .waiters import Waiter
 
-T = TypeVar("T")
-Quota = tuple[Ledger, Hashable]
+type Quota = tuple[Ledger, Hashable]
 
 
-class LabelledChain(Chain[T]):
+class LabelledChain[T](Chain[T]):
     __slots__ = (
         "_aside", "_aside_at", "_freed", "_index", "_key", "_ledgers", "_line", "_max_age", "_now",
         "_used", "_weigh",

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from trio.lowlevel import enable_ki_protection
 
@@ -15,10 +15,8 @@ from .orders import LatestIndex
 from .overflow import Overflow
 from .waiters import Waiter
 
-T = TypeVar("T")
 
-
-class LatestChain(LabelledChain[T]):
+class LatestChain[T](LabelledChain[T]):
     """A replacement needs only the weight and the quotas that its forerunner doesn't have."""
 
     __slots__ = ("_by_key", "_replaced", "_waiting_keys")

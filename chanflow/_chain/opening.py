@@ -1,7 +1,7 @@
 """Making a chain."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from .._base.turns import TURN_CALLS
 from .labelled import LabelledChain
@@ -12,11 +12,9 @@ from .receive import ReceiveChain
 from .send import SendChain
 from .state import Chain
 
-T = TypeVar("T")
-
 
 # A class, as in trio, so that open_chain[int](8) works both at run time and for mypy.
-class open_chain(tuple[SendChain[T], ReceiveChain[T]]):
+class open_chain[T](tuple[SendChain[T], ReceiveChain[T]]):
     """Open a chain, and return its send end and its receive end.
 
     Args:

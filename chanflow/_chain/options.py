@@ -1,7 +1,7 @@
 """A chain's settings: quotas, orders, and the checked bundle that a chain is built from."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, TypedDict
 
 import attrs
 
@@ -18,11 +18,10 @@ from .._base.checks import (
     field_check,
 )
 from .._base.turns import TURN_CALLS
+from .._base.variance import T_contra
 from .overflow import BLOCK, Block, Disconnect, Overflow, Redirect, check_overflow
 
-T_contra = TypeVar("T_contra", contravariant=True)
-
-DropReason: TypeAlias = Literal["overflow", "expired", "replaced", "closed", "aborted"]
+DropReason = Literal["overflow", "expired", "replaced", "closed", "aborted"]
 
 
 def _check_classes(option: str, value: Any) -> None:
@@ -78,7 +77,7 @@ class Latest:
     key: Callable[[Any], Hashable] = attrs.field(validator=field_check(check_sync_callable))
 
 
-Order: TypeAlias = Fifo | Priority | RoundRobin | Latest
+Order = Fifo | Priority | RoundRobin | Latest
 
 FIFO = Fifo()
 
@@ -93,7 +92,7 @@ def _as_limits(limits: Iterable[Limit]) -> tuple[Limit, ...]:
     return limits
 
 
-class ChainOptions(TypedDict, Generic[T_contra], total=False):
+class ChainOptions(TypedDict, Generic[T_contra], total=False):  # noqa: UP046
     """The keyword options of `open_chain`, as ``buffer`` and ``subscribe`` take them."""
 
     name: str | None
@@ -140,7 +139,7 @@ class ChainSettings:
     @classmethod
     def given_to(
         cls, method: str, capacity: float, overflow: Overflow, options: ChainOptions[Any]
-    ) -> "ChainSettings":
+    ) -> ChainSettings:
         check_option_names(method, options, ChainOptions.__annotations__.keys())
         return cls(capacity, overflow, **options)
 

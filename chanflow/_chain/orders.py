@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 from .labels import Label
 from .options import Latest, Order, Priority, RoundRobin
@@ -180,7 +180,7 @@ class LatestIndex:
         """The oldest item goes, whatever its place."""
 
 
-Index: TypeAlias = FifoIndex | PriorityIndex | RoundRobinIndex | LatestIndex
+type Index = FifoIndex | PriorityIndex | RoundRobinIndex | LatestIndex
 
 
 def index_for(order: Order) -> PriorityIndex | RoundRobinIndex | LatestIndex | None:

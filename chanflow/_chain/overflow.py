@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import attrs
 
@@ -94,7 +94,7 @@ class Redirect:
     after: float = attrs.field(default=0, validator=field_check(check_delay))
 
 
-Overflow: TypeAlias = Block | DropNewest | DropOldest | Reject | Redirect | Abort | Disconnect
+Overflow = Block | DropNewest | DropOldest | Reject | Redirect | Abort | Disconnect
 
 BLOCK = Block()
 

@@ -1,7 +1,7 @@
 """The receiving end of a chain."""
 
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection, wait_task_rescheduled
@@ -10,6 +10,7 @@ from .._base.checks import check_count
 from .._base.nothing import NOTHING
 from .._base.raising import raise_as_is
 from .._base.turns import require_trio
+from .._base.variance import T_co
 from .end import End
 from .errors import yield_before_raising
 from .state import Chain
@@ -17,17 +18,14 @@ from .statistics import ChainStatistics
 from .threads import ThreadReceiveChain
 from .waiters import Waiter
 
-T = TypeVar("T", covariant=True)
-Item = TypeVar("Item")
 
-
-def _receive_method(
+def _receive_method[Item](
     iterating: bool,
-) -> Callable[["Receiver[Item]"], Coroutine[Any, Any, Item]]:
+) -> Callable[[Receiver[Item]], Coroutine[Any, Any, Item]]:
     """Build ``receive`` or ``__anext__``. If one awaited the other, it would be a third slower."""
 
     @enable_ki_protection
-    async def receive(self: "Receiver[Item]") -> Item:
+    async def receive(self: Receiver[Item]) -> Item:
         """Receive one item. If the call is cancelled, it took nothing.
 
         Raises:
@@ -71,7 +69,7 @@ def _receive_method(
     return receive
 
 
-class Receiver(End[T], trio.abc.ReceiveChannel[T]):
+class Receiver(End[T_co], trio.abc.ReceiveChannel[T_co]):
     """What a `ReceiveChain` and a `Run` have in common. `select` and `Selector` take either."""
 
     __slots__ = ()
@@ -85,10 +83,10 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
 
     __anext__ = _receive_method(iterating=True)
 
-    async def _wait(self) -> T:
+    async def _wait(self) -> T_co:
         waiter = Waiter(self)
         self._chain.enqueue_receiver(waiter)
-        item: T = await wait_task_rescheduled(waiter.abort)
+        item: T_co = await wait_task_rescheduled(waiter.abort)
         self._turn.restart()
         return item
 
@@ -100,7 +98,7 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         """The chains that a reader of this end must not read ahead of."""
         return (self._chain,) if self._chain.options.is_strict else ()
 
-    def _unpack(self, item: Any) -> T:
+    def _unpack(self, item: Any) -> T_co:
         """What a caller gets for an item that `_poll` or a hand-off gave it."""
         return item  # type: ignore[no-any-return]
 
@@ -115,7 +113,7 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
             self.close()
 
     @enable_ki_protection
-    def _ready_items(self, first: Any) -> Iterator[T]:
+    def _ready_items(self, first: Any) -> Iterator[T_co]:
         """Yield ``first``, then what is buffered, taking each item only when it is asked for."""
         chain = self._chain
         buffer = chain.buffer
@@ -132,19 +130,19 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
     def _has_ended(self) -> bool:
         return self._closed or (self._chain.sealed and not self._chain.buffer)
 
-    def _poll_quickly(self) -> T:
+    def _poll_quickly(self) -> T_co:
         """Return the next item if the shortcut is open, or else NOTHING. It never raises."""
         chain = self._chain
-        item: T = NOTHING
+        item: T_co = NOTHING
         if chain.quick and chain.buffer and not self._closed:
             item = chain.buffer.popleft()
             chain.delivered += 1
         return item
 
-    def _poll(self) -> T:
+    def _poll(self) -> T_co:
         """Return the next item or NOTHING, or raise what `receive` would."""
         chain = self._chain
-        item: T
+        item: T_co
         if chain.quick and chain.buffer and not self._closed:  # `_poll_quickly`, inlined
             item = chain.buffer.popleft()
             chain.delivered += 1
@@ -158,7 +156,7 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         return item
 
     @enable_ki_protection
-    def receive_nowait(self) -> T:
+    def receive_nowait(self) -> T_co:
         """Like `receive`, but raise `trio.WouldBlock` rather than wait."""
         item = self._poll()
         if item is NOTHING:
@@ -166,7 +164,7 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         return item
 
     @enable_ki_protection
-    async def receive_many(self, max_items: int) -> list[T]:
+    async def receive_many(self, max_items: int) -> list[T_co]:
         """Wait for one item, and return it with what else is buffered, up to ``max_items``.
 
         If the call is cancelled, it took nothing. It raises what `receive` does.
@@ -196,7 +194,7 @@ class Receiver(End[T], trio.abc.ReceiveChannel[T]):
         del self._chain.receivers[waiter]
 
 
-class ReceiveChain(Receiver[T]):
+class ReceiveChain(Receiver[T_co]):
     """The receiving end of a chain, made by `open_chain`.
 
     ``async for`` takes its items until it ends. ``with`` and ``async with`` close it.
@@ -210,7 +208,7 @@ class ReceiveChain(Receiver[T]):
         self._check_open()
         return type(self)(self._chain)
 
-    def clone_for_thread(self) -> ThreadReceiveChain[T]:
+    def clone_for_thread(self) -> ThreadReceiveChain[T_co]:
         """Make a receive end for use in another thread. Call this in trio."""
         return ThreadReceiveChain(self)
 

@@ -6,16 +6,14 @@ Each item is hashed by identity and serves as its own label, so it costs less th
 
 from collections import OrderedDict
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from .options import ChainSettings
 from .overflow import Overflow
 from .state import Chain
 
-T = TypeVar("T")
 
-
-class RemovableChain(Chain[T]):
+class RemovableChain[T](Chain[T]):
     __slots__ = ()
 
     def __init__(self, options: ChainSettings) -> None:

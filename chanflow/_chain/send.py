@@ -1,7 +1,7 @@
 """The sending end of a chain."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection, wait_task_rescheduled
@@ -10,6 +10,7 @@ from .._base.calling import call_interruptibly
 from .._base.checks import check_capacity, check_type
 from .._base.nothing import NOTHING
 from .._base.turns import require_trio
+from .._base.variance import T_contra
 from .blocked import react, react_patiently, wait_for_room
 from .end import End
 from .errors import LASTING_ERRORS, yield_before_raising
@@ -19,13 +20,11 @@ from .statistics import ChainStatistics
 from .threads import ThreadSendChain
 from .waiters import Waiter
 
-T = TypeVar("T", contravariant=True)
-
 _SLICEABLE = (list, tuple, range)
 _SLICE_LENGTH = 4096  # copied well within one turn
 
 
-class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
+class SendChain(End[Any], trio.abc.SendChannel[T_contra], RedirectTarget):
     """The sending end of a chain, made by `open_chain`.
 
     Leaving ``with tx:`` or ``async with tx:`` closes it. Leaving by any exception,
@@ -40,7 +39,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         chain.open_senders += 1
 
     @enable_ki_protection
-    async def send(self, value: T) -> None:
+    async def send(self, value: T_contra) -> None:
         """Send one item. If the call is cancelled, the item was not sent.
 
         Raises:
@@ -83,7 +82,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         if calls >= self._yield_every or now() > turn.deadline:
             await self._end_turn()
 
-    async def _wait(self, item: T, label: Any, policy: Overflow) -> None:
+    async def _wait(self, item: T_contra, label: Any, policy: Overflow) -> None:
         chain = self._chain
         reaction = None
         try:
@@ -101,7 +100,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
             await react_patiently(chain, item, label, reaction)
 
     @enable_ki_protection
-    def send_nowait(self, value: T) -> None:
+    def send_nowait(self, value: T_contra) -> None:
         """Like `send`, but the overflow policy applies at once, and pacing doesn't.
 
         Raises:
@@ -119,7 +118,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
             react(chain, value, label, policy)
 
     @enable_ki_protection
-    async def send_many(self, items: Iterable[T]) -> None:
+    async def send_many(self, items: Iterable[T_contra]) -> None:
         """Send each of ``items`` in order. If it raises, it has sent a prefix of them.
 
         A list, a tuple or a range is copied in bulk; other iterables are read lazily.
@@ -136,7 +135,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         if self._turn.spend(self._yield_every):
             await self._end_turn()
 
-    async def _send_sequence(self, items: Sequence[T]) -> None:
+    async def _send_sequence(self, items: Sequence[T_contra]) -> None:
         chain, sent = self._chain, 0
         while sent < len(items):
             # One ordinary send does the checks, the waiting and the turn for each slice.
@@ -146,7 +145,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
                 fits = int(min(_SLICE_LENGTH, max(0, chain.capacity - len(chain.buffer))))
                 sent += chain.extend(items[sent : sent + fits])
 
-    def _offer(self, item: T) -> tuple[Any, Any]:
+    def _offer(self, item: T_contra) -> tuple[Any, Any]:
         """For `select`: None if it was sent, or else NOTHING, and the item's label."""
         chain = self._chain
         if self._closed:
@@ -180,7 +179,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T], RedirectTarget):
         self._check_open()
         return type(self)(self._chain)
 
-    def clone_for_thread(self) -> ThreadSendChain[T]:
+    def clone_for_thread(self) -> ThreadSendChain[T_contra]:
         """Make a send end for use in another thread. Call this in trio."""
         return ThreadSendChain(self)
 

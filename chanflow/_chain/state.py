@@ -18,7 +18,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat, starmap
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import trio
 from outcome import Error, Value
@@ -35,13 +35,11 @@ from .overflow import BLOCK, Overflow
 from .statistics import ChainStatistics
 from .waiters import NO_ROTA, Stall, Waiter
 
-T = TypeVar("T")
-
 _PLENTY = 2**30
 _PASSES_FOR_TASKS = 4
 
 
-class Chain(Generic[T]):
+class Chain[T]:
     """A first-in, first-out chain. `LabelledChain` overrides the storage methods."""
 
     __slots__ = (

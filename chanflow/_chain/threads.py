@@ -4,15 +4,13 @@ A call that the loan can't serve runs as the ordinary call in trio's thread, so 
 ``on_drop`` and key functions always run there.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from types import TracebackType
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self
 
 import trio
 
@@ -20,15 +18,12 @@ from .._base.bell import Bell
 from .._base.checks import check_count, check_delay, check_optional
 from .._base.nothing import NOTHING, do_nothing
 from .._base.turns import require_trio
+from .._base.variance import T_co
 from .crossing import call_and_keep_asking, call_in_host, may_be_cancelled, started_by_trio
 from .hooks import Watcher
 from .lending import SideLoan, lend_send_side, lend_take_side
 from .state import Chain
 from .statistics import ChainStatistics
-
-R = TypeVar("R")
-T_co = TypeVar("T_co", covariant=True)
-T_contra = TypeVar("T_contra", contravariant=True)
 
 
 class _End(Protocol):
@@ -55,10 +50,7 @@ class _ReceiveEnd(_End, Protocol):
     async def receive_many(self, max_items: int) -> list[Any]: ...
 
 
-EndType = TypeVar("EndType", bound=_End)
-
-
-class _ThreadEnd(Generic[EndType]):
+class _ThreadEnd[EndType: _End]:
     _lend: Callable[[Chain[Any]], SideLoan | None]
 
     def __init__(self, original: EndType) -> None:
@@ -80,7 +72,7 @@ class _ThreadEnd(Generic[EndType]):
             self._loan = self._first_loan
         return self._loan
 
-    def _call(self, fn: Callable[..., R], *args: object) -> R:
+    def _call[R](self, fn: Callable[..., R], *args: object) -> R:
         try:
             if threading.get_ident() != self._trio_thread:
                 return trio.from_thread.run_sync(fn, *args, trio_token=self._token)
@@ -89,7 +81,9 @@ class _ThreadEnd(Generic[EndType]):
         except trio.RunFinishedError as error:
             raise self._run_ended() from error
 
-    def _block(self, fn: Callable[..., Awaitable[R]], args: list[Any], timeout: float | None) -> R:
+    def _block[R](
+        self, fn: Callable[..., Awaitable[R]], args: list[Any], timeout: float | None
+    ) -> R:
         deadline = None
 
         async def call(is_unhosted: bool = False) -> Any:
@@ -119,7 +113,7 @@ class _ThreadEnd(Generic[EndType]):
             raise self._run_ended() from error
         return result
 
-    def _call_from_plain_thread(self, call: Callable[[], Awaitable[R]]) -> R:
+    def _call_from_plain_thread[R](self, call: Callable[[], Awaitable[R]]) -> R:
         try:
             return trio.from_thread.run(call, trio_token=self._token)
         except trio.Cancelled as error:
@@ -168,7 +162,7 @@ class _ThreadEnd(Generic[EndType]):
         self._leave(exc_value)
 
 
-class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
+class ThreadSendChain[T](_ThreadEnd[_SendEnd]):
     """A send end for plain threads, made by `SendChain.clone_for_thread`.
 
     Its calls raise what a `SendChain`'s do, `trio.TooSlowError` after ``timeout`` seconds,
@@ -177,19 +171,19 @@ class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
 
     _lend = staticmethod(lend_send_side)
 
-    def send(self, value: T_contra, *, timeout: float | None = None) -> None:
+    def send(self, value: T, *, timeout: float | None = None) -> None:
         """Send one item. If the call times out, the item was not sent."""
         loan = None if may_be_cancelled() else self._loan or self._claim_loan(timeout)
         if loan is None or not (loan.append(value) or (loan.nap() and loan.append(value))):
             self._block(self._end.send, [value], timeout)
 
-    def send_nowait(self, value: T_contra) -> None:
+    def send_nowait(self, value: T) -> None:
         """Like `send`, but the overflow policy applies at once."""
         loan = self._loan
         if loan is None or not loan.append(value):
             self._call(self._end.send_nowait, value)
 
-    def send_many(self, items: Iterable[T_contra], *, timeout: float | None = None) -> None:
+    def send_many(self, items: Iterable[T], *, timeout: float | None = None) -> None:
         """Send each of ``items``, waiting up to ``timeout`` for each."""
         for item in items:
             self.send(item, timeout=timeout)
@@ -204,7 +198,7 @@ class ThreadSendChain(_ThreadEnd[_SendEnd], Generic[T_contra]):
         self.close()  # which ends its loan
 
 
-class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):
+class ThreadReceiveChain(_ThreadEnd[_ReceiveEnd], Generic[T_co]):  # noqa: UP046
     """A receive end for plain threads, made by `ReceiveChain.clone_for_thread`.
 
     Its calls raise what a `ReceiveChain`'s do, `trio.TooSlowError` after ``timeout``

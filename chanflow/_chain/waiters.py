@@ -4,8 +4,6 @@ A waiter is in its chain's queue and in its end's set, or in neither. Whoever ta
 out of the queue calls `wake`, exactly once.
 """
 
-from __future__ import annotations
-
 from typing import Any, Protocol
 
 import trio

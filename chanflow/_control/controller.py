@@ -1,8 +1,8 @@
 """The controller: pools and pacing for the user's own chains."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
@@ -34,8 +34,6 @@ from .policies.pacing import Watermarks
 from .policies.protocols import PacingPolicy
 from .scaling import Load
 from .steering import INTERVAL, Steering, check_can_grow
-
-T = TypeVar("T")
 
 
 class _Block(Supervisor):
@@ -83,7 +81,7 @@ class Controller:
         """The latest 100 decisions on each of the latest 1,000 pools and chains, oldest first."""
         return self._steering.decisions
 
-    def scale(
+    def scale[T](
         self,
         rx: ReceiveChain[T],
         handler: Callable[..., object],
@@ -181,7 +179,7 @@ class Controller:
 
 
 @async_context
-async def open_controller(interval: float = INTERVAL) -> AsyncIterator[Controller]:
+async def open_controller(interval: float = INTERVAL) -> AsyncGenerator[Controller]:
     """Open a `Controller`. The block ends once all of its pools have drained their chains.
 
     Args:

@@ -34,7 +34,7 @@ class Load:
     emitted: int = 0
 
     @classmethod
-    def of(cls, chain: Chain[Any]) -> "Load":
+    def of(cls, chain: Chain[Any]) -> Load:
         refused = chain.dropped + chain.rejected + chain.redirected
         return cls(
             chain.fill,

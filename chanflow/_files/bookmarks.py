@@ -62,7 +62,7 @@ class Bookmark:
         is_long_enough = os.fstat(file.fileno()).st_size >= self.extent
         return is_long_enough and fingerprint(file, self.extent) == self.fingerprint
 
-    def without_marks(self) -> "Bookmark":
+    def without_marks(self) -> Bookmark:
         return attrs.evolve(self, gaps=tuple(gap._replace(mark=Mark()) for gap in self.gaps))
 
 

@@ -1,7 +1,6 @@
 """The text of files, in chunks of whole lines."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar
 
 import attrs
 
@@ -68,9 +67,6 @@ class TextFile:
         return self.blocks.has_ended
 
 
-File = TypeVar("File", bound=TextFile)
-
-
 def open_each(
     paths: Sequence[str], make_splitter: Callable[[str], LineSplitter]
 ) -> Iterator[TextFile]:
@@ -82,7 +78,7 @@ def open_each(
         yield TextFile(path, blocks, make_splitter(display_name(path)))
 
 
-class ChunkReader(Generic[File]):
+class ChunkReader[File: TextFile]:
     """Reads ``files`` one after another. The size of ``paths`` is the total."""
 
     def __init__(self, files: Iterator[File], paths: Sequence[str]) -> None:

@@ -5,13 +5,13 @@ Here, all that follows a stream must be another, or padding that the format allo
 """
 
 import os
-import sys
 import zlib
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, Literal, NamedTuple
-
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+lazy import bz2
+lazy import gzip
+lazy import lzma
+lazy from compression import zstd
 
 
 class _Gzip:
@@ -31,23 +31,19 @@ class _Gzip:
 
 
 class Format(NamedTuple):
-    """Python may have been built without a module, so each is imported only when needed."""
+    """Python may have been built without a module, so each is touched only when needed."""
 
-    module: str
+    module: Callable[[], Any]
     new_stream: Callable[[], Any]
     padding: Literal["none", "at the end", "anywhere"] = "none"  # NULs, after a stream
 
 
-def _xz() -> Any:
-    lzma = import_module("lzma")
-    return lzma.LZMADecompressor(lzma.FORMAT_XZ)  # left to guess, it takes NULs for a stream
-
-
 _FORMATS = {
-    ".gz": Format("gzip", _Gzip, "at the end"),
-    ".bz2": Format("bz2", lambda: import_module("bz2").BZ2Decompressor()),
-    ".xz": Format("lzma", _xz, "anywhere"),
-    ".zst": Format(_ZSTD, lambda: import_module(_ZSTD).ZstdDecompressor()),
+    ".gz": Format(lambda: gzip, _Gzip, "at the end"),
+    ".bz2": Format(lambda: bz2, lambda: bz2.BZ2Decompressor()),
+    # Left to guess the format, it takes NULs for a stream.
+    ".xz": Format(lambda: lzma, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ), "anywhere"),
+    ".zst": Format(lambda: zstd, lambda: zstd.ZstdDecompressor()),
 }
 
 
@@ -58,7 +54,7 @@ def format_of(path: str) -> Format | None:
 def open_contents(path: str) -> Any:
     """For a look at a file, compressed or not. It may end quietly where the file is damaged."""
     kind = format_of(path)
-    opener = open if kind is None else import_module(kind.module).open
+    opener = open if kind is None else kind.module().open
     return opener(path, "rb")
 
 

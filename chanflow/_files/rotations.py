@@ -119,7 +119,7 @@ def _parts(name: str, rotated: str) -> tuple[str, str, str]:
     """Split ``rotated`` around what it has that ``name`` hasn't."""
 
     def shared(first: str, second: str) -> int:
-        return len(list(takewhile(bool, map(str.__eq__, first, second))))
+        return len(list(takewhile(bool, map(str.__eq__, first, second, strict=False))))
 
     start = shared(name, rotated)
     end = len(rotated) - shared(name[start:][::-1], rotated[start:][::-1])

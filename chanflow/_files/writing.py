@@ -6,7 +6,7 @@ import operator
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -109,7 +109,7 @@ class LineWriter:
                 self._file.close()
 
     @contextmanager
-    def _naming(self) -> Iterator[None]:
+    def _naming(self) -> Generator[None]:
         try:
             yield
         except OSError as error:

@@ -6,7 +6,7 @@ import signal
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Generic, TypeAlias, TypeGuard, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeGuard, TypeIs, Unpack, overload
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -26,6 +26,7 @@ from .._base.checks import (
 from .._base.contexts import exit_context
 from .._base.kinds import Consumer, Feeder
 from .._base.supervisor import Supervisor
+from .._base.variance import T_co
 from .._chain.options import ChainOptions, ChainSettings
 from .._chain.overflow import BLOCK, Overflow
 from .._chain.receive import ReceiveChain
@@ -60,19 +61,11 @@ from .run import Run, open_run
 from .stages import BufferStage, OperatorStage, Stage, StageOptions, ThroughStage, WriteStage
 from .statistics import RunStatistics
 
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
-V = TypeVar("V")
-W = TypeVar("W")
-X = TypeVar("X")
-R = TypeVar("R")
-K = TypeVar("K", bound=Hashable)
-
-_Many: TypeAlias = "Iterable[U] | AsyncIterable[U] | Flow[U]"
-_Branch: TypeAlias = "Callable[[Flow[U]], Flow[V]]"
+type _Many[U] = Iterable[U] | AsyncIterable[U] | Flow[U]
+type _Branch[U, V] = Callable[[Flow[U]], Flow[V]]
 
 
-class Flow(Feeder, Generic[T]):
+class Flow(Feeder, Generic[T_co]):  # noqa: UP046
     """A description of a pipeline. Nothing runs until it is opened.
 
     Start one with `source`, `read_lines`, `read_chunks`, `merge`, `concat` or `zip`. Each stage
@@ -90,7 +83,7 @@ class Flow(Feeder, Generic[T]):
     def _feed(self, consume: Consumer, supervisor: Supervisor) -> Awaitable[None]:
         return feed(self._plan, consume, supervisor)
 
-    def _then(self, stage: Stage) -> "Flow[Any]":
+    def _then(self, stage: Stage) -> Flow[Any]:
         return Flow(self._plan.then(stage))
 
     def _check_not_tracked(self, verb: str, remedy: str) -> None:
@@ -100,9 +93,7 @@ class Flow(Feeder, Generic[T]):
                 f"resume need to know; {remedy}"
             )
 
-    def _then_operator(
-        self, operator: Operator, fn: Callable[..., Any] | None = None
-    ) -> "Flow[Any]":
+    def _then_operator(self, operator: Operator, fn: Callable[..., Any] | None = None) -> Flow[Any]:
         if operator.instead_of_resuming is not None and self._plan.state_files:
             raise ValueError(
                 f"under resume, {operator.verb} would start afresh in each run, and give other "
@@ -115,7 +106,7 @@ class Flow(Feeder, Generic[T]):
 
     def _then_call(
         self, operator: Operator, fn: Callable[..., Any], options: dict[str, Any]
-    ) -> "Flow[Any]":
+    ) -> Flow[Any]:
         stage = OperatorStage.checked(operator, fn, options)
         workers, stages = stage.options.workers, self._plan.stages
         if isinstance(workers, Auto) and stages and isinstance(before := stages[-1], BufferStage):
@@ -123,75 +114,83 @@ class Flow(Feeder, Generic[T]):
         return self._then(stage)
 
     @overload
-    def map(
-        self, fn: Callable[[T], Awaitable[U]], **options: Unpack[StageOptions[T]]
-    ) -> "Flow[U]": ...
+    def map[U](
+        self, fn: Callable[[T_co], Awaitable[U]], **options: Unpack[StageOptions[T_co]]
+    ) -> Flow[U]: ...
     @overload
-    def map(self, fn: Callable[[T], U], **options: Unpack[StageOptions[T]]) -> "Flow[U]": ...
+    def map[U](self, fn: Callable[[T_co], U], **options: Unpack[StageOptions[T_co]]) -> Flow[U]: ...
     @overload
-    def map(
+    def map[R, U](
         self,
-        fn: Callable[[R, T], Awaitable[U]],
+        fn: Callable[[R, T_co], Awaitable[U]],
         *,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def map(
-        self, fn: Callable[[R, T], U], *, resource: Resource[R], **options: Unpack[StageOptions[T]]
-    ) -> "Flow[U]": ...
-    def map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+    def map[R, U](
+        self,
+        fn: Callable[[R, T_co], U],
+        *,
+        resource: Resource[R],
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
+    def map(self, fn: Callable[..., Any], **options: Any) -> Flow[Any]:
         """Replace each item with ``fn(item)``."""
         return self._then_call(Map(), fn, options)
 
     @overload
-    def filter(
-        self, fn: Callable[[T], TypeGuard[U]], **options: Unpack[StageOptions[T]]
-    ) -> "Flow[U]": ...
+    def filter[U](
+        self, fn: Callable[[T_co], TypeIs[U]], **options: Unpack[StageOptions[T_co]]
+    ) -> Flow[U]: ...
+    @overload
+    def filter[U](
+        self, fn: Callable[[T_co], TypeGuard[U]], **options: Unpack[StageOptions[T_co]]
+    ) -> Flow[U]: ...
     @overload
     def filter(
-        self, fn: Callable[[T], object], **options: Unpack[StageOptions[T]]
-    ) -> "Flow[T]": ...
+        self, fn: Callable[[T_co], object], **options: Unpack[StageOptions[T_co]]
+    ) -> Flow[T_co]: ...
     @overload
-    def filter(
+    def filter[R](
         self,
-        fn: Callable[[R, T], object],
+        fn: Callable[[R, T_co], object],
         *,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[T]": ...
-    def filter(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[T_co]: ...
+    def filter(self, fn: Callable[..., Any], **options: Any) -> Flow[Any]:
         """Keep the items for which ``fn(item)`` is true."""
         check_no_yield("filter's function", fn)
         return self._then_call(Filter(), fn, options)
 
     @overload
-    def flat_map(
+    def flat_map[U](
         self,
-        fn: "Callable[[T], Awaitable[_Many[U]]]",
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        fn: Callable[[T_co], Awaitable[_Many[U]]],
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def flat_map(
-        self, fn: "Callable[[T], _Many[U]]", **options: Unpack[StageOptions[T]]
-    ) -> "Flow[U]": ...
+    def flat_map[U](
+        self, fn: Callable[[T_co], _Many[U]], **options: Unpack[StageOptions[T_co]]
+    ) -> Flow[U]: ...
     @overload
-    def flat_map(
+    def flat_map[R, U](
         self,
-        fn: "Callable[[R, T], Awaitable[_Many[U]]]",
+        fn: Callable[[R, T_co], Awaitable[_Many[U]]],
         *,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def flat_map(
+    def flat_map[R, U](
         self,
-        fn: "Callable[[R, T], _Many[U]]",
+        fn: Callable[[R, T_co], _Many[U]],
         *,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
-    def flat_map(self, fn: Callable[..., Any], **options: Any) -> "Flow[Any]":
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
+    def flat_map(self, fn: Callable[..., Any], **options: Any) -> Flow[Any]:
         """Replace each item with all that ``fn(item)`` yields. It may also return a flow.
 
         Generators and flows are read lazily. Under ``retry`` or ``timeout``, or in another
@@ -200,43 +199,43 @@ class Flow(Feeder, Generic[T]):
         return self._then_call(FlatMap(), fn, options)
 
     @overload
-    def expand(
+    def expand[U](
         self,
-        fn: Callable[[T, Callable[[T], None]], Awaitable[U]],
+        fn: Callable[[T_co, Callable[[T_co], None]], Awaitable[U]],
         *,
-        unique: Callable[[T], Hashable] | None = None,
+        unique: Callable[[T_co], Hashable] | None = None,
         max_pending: int = ...,
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def expand(
+    def expand[U](
         self,
-        fn: Callable[[T, Callable[[T], None]], U],
+        fn: Callable[[T_co, Callable[[T_co], None]], U],
         *,
-        unique: Callable[[T], Hashable] | None = None,
+        unique: Callable[[T_co], Hashable] | None = None,
         max_pending: int = ...,
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def expand(
+    def expand[R, U](
         self,
-        fn: Callable[[R, T, Callable[[T], None]], Awaitable[U]],
+        fn: Callable[[R, T_co, Callable[[T_co], None]], Awaitable[U]],
         *,
-        unique: Callable[[T], Hashable] | None = None,
+        unique: Callable[[T_co], Hashable] | None = None,
         max_pending: int = ...,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     @overload
-    def expand(
+    def expand[R, U](
         self,
-        fn: Callable[[R, T, Callable[[T], None]], U],
+        fn: Callable[[R, T_co, Callable[[T_co], None]], U],
         *,
-        unique: Callable[[T], Hashable] | None = None,
+        unique: Callable[[T_co], Hashable] | None = None,
         max_pending: int = ...,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
-    ) -> "Flow[U]": ...
+        **options: Unpack[StageOptions[T_co]],
+    ) -> Flow[U]: ...
     def expand(
         self,
         fn: Callable[..., Any],
@@ -244,7 +243,7 @@ class Flow(Feeder, Generic[T]):
         unique: Callable[[Any], Hashable] | None = None,
         max_pending: int = 1_000_000,
         **options: Any,
-    ) -> "Flow[Any]":
+    ) -> Flow[Any]:
         """Replace each item with ``fn(item, add)``, where ``add(new_item)`` queues more work.
 
         ``add`` never waits. Results are unordered, and the stage ends when nothing is queued,
@@ -268,10 +267,10 @@ class Flow(Feeder, Generic[T]):
         size: int,
         *,
         within: float | None = None,
-        weigh: Callable[[T], float] | None = None,
-        key: Callable[[T], Hashable] | None = None,
+        weigh: Callable[[T_co], float] | None = None,
+        key: Callable[[T_co], Hashable] | None = None,
         max_keys: int = 1000,
-    ) -> "Flow[list[T]]":
+    ) -> Flow[list[T_co]]:
         """Group items into lists. A list is never empty, and is passed on before a failure.
 
         Args:
@@ -288,29 +287,29 @@ class Flow(Feeder, Generic[T]):
         return self._then_operator(Batch(size, within, weigh, key, max_keys))
 
     @overload
-    def aggregate(
+    def aggregate[V](
         self,
-        fn: Callable[[V, T], V],
+        fn: Callable[[V, T_co], V],
         initial: Callable[[], V],
         *,
         every: float,
         key: None = None,
-        time: Callable[[T], float] | None = ...,
+        time: Callable[[T_co], float] | None = ...,
         late: float = ...,
         max_keys: int = ...,
-    ) -> "Flow[Aggregate[None, V]]": ...
+    ) -> Flow[Aggregate[None, V]]: ...
     @overload
-    def aggregate(
+    def aggregate[V, K: Hashable](
         self,
-        fn: Callable[[V, T], V],
+        fn: Callable[[V, T_co], V],
         initial: Callable[[], V],
         *,
         every: float,
-        key: Callable[[T], K],
-        time: Callable[[T], float] | None = ...,
+        key: Callable[[T_co], K],
+        time: Callable[[T_co], float] | None = ...,
         late: float = ...,
         max_keys: int = ...,
-    ) -> "Flow[Aggregate[K, V]]": ...
+    ) -> Flow[Aggregate[K, V]]: ...
     def aggregate(
         self,
         fn: Callable[[Any, Any], Any],
@@ -321,7 +320,7 @@ class Flow(Feeder, Generic[T]):
         time: Callable[[Any], float] | None = None,
         late: float = 0,
         max_keys: int = 100_000,
-    ) -> "Flow[Any]":
+    ) -> Flow[Any]:
         """Fold the items of each key and each period of time into an `Aggregate`.
 
         Args:
@@ -350,8 +349,12 @@ class Flow(Feeder, Generic[T]):
         return self._then_operator((Aggregating if time is None else AggregatingByTime)(folding))
 
     def debounce(
-        self, seconds: float, key: Callable[[T], Hashable] | None = None, *, max_keys: int = 100_000
-    ) -> "Flow[T]":
+        self,
+        seconds: float,
+        key: Callable[[T_co], Hashable] | None = None,
+        *,
+        max_keys: int = 100_000,
+    ) -> Flow[T_co]:
         """Pass an item on once ``seconds`` have gone by with no other, which would replace it.
 
         Args:
@@ -364,7 +367,9 @@ class Flow(Feeder, Generic[T]):
         check_count("max_keys", max_keys)
         return self._then_operator(Debounce(seconds, key, max_keys))
 
-    def distinct(self, key: Callable[[T], Hashable] | None = None, *, remember: float) -> "Flow[T]":
+    def distinct(
+        self, key: Callable[[T_co], Hashable] | None = None, *, remember: float
+    ) -> Flow[T_co]:
         """Skip an item whose key is among the last ``remember`` distinct ones that were seen.
 
         Args:
@@ -377,10 +382,10 @@ class Flow(Feeder, Generic[T]):
         return self._then_operator(Distinct(key, remember))
 
     @overload
-    def scan(self, fn: Callable[[U, T], Awaitable[U]], initial: U) -> "Flow[U]": ...
+    def scan[U](self, fn: Callable[[U, T_co], Awaitable[U]], initial: U) -> Flow[U]: ...
     @overload
-    def scan(self, fn: Callable[[U, T], U], initial: U) -> "Flow[U]": ...
-    def scan(self, fn: Callable[[Any, Any], Any], initial: Any) -> "Flow[Any]":
+    def scan[U](self, fn: Callable[[U, T_co], U], initial: U) -> Flow[U]: ...
+    def scan(self, fn: Callable[[Any, Any], Any], initial: Any) -> Flow[Any]:
         """Replace each item with ``fn(value, item)``, where ``value`` is the result before it.
 
         Each run begins with ``initial``, or if that is unhashable, with a shallow copy of it.
@@ -388,22 +393,22 @@ class Flow(Feeder, Generic[T]):
         check_callable("scan's function", fn)
         return self._then_operator(Scan(initial), fn)
 
-    def enumerate(self, start: int = 0) -> "Flow[tuple[int, T]]":
+    def enumerate(self, start: int = 0) -> Flow[tuple[int, T_co]]:
         """Replace each item with ``(number, item)``, counting from ``start``."""
         check_type("start", start, int, "an integer")
         return self._then_operator(Enumerate(start))
 
-    def skip(self, n: int) -> "Flow[T]":
+    def skip(self, n: int) -> Flow[T_co]:
         """Leave out the first ``n`` items."""
         check_count("n", n, 0)
         return self._then_operator(Skip(n))
 
-    def take_while(self, fn: Callable[[T], object]) -> "Flow[T]":
+    def take_while(self, fn: Callable[[T_co], object]) -> Flow[T_co]:
         """Pass items on until ``fn(item)`` is false for one, then cancel the work upstream."""
         check_callable("take_while's function", fn)
         return self._then_operator(TakeWhile(), fn)
 
-    def take(self, n: int) -> "Flow[T]":
+    def take(self, n: int) -> Flow[T_co]:
         """Pass on the first ``n`` items, then cancel the work upstream."""
         check_count("n", n, 0)
         return self._then_operator(Take(n))
@@ -414,8 +419,8 @@ class Flow(Feeder, Generic[T]):
         overflow: Overflow = BLOCK,
         *,
         pace: PacingPolicy | None = None,
-        **chain_options: Unpack[ChainOptions[T]],
-    ) -> "Flow[T]":
+        **chain_options: Unpack[ChainOptions[T_co]],
+    ) -> Flow[T_co]:
         """Make the link at this point a chain of your own design.
 
         Args:
@@ -431,45 +436,45 @@ class Flow(Feeder, Generic[T]):
         return self._then(BufferStage(settings, pace))
 
     @overload
-    def through(
+    def through[U](
         self,
-        fn: Callable[[ReceiveChain[T], SendChain[U]], Awaitable[object]],
+        fn: Callable[[ReceiveChain[T_co], SendChain[U]], Awaitable[object]],
         *,
         name: str | None = None,
-    ) -> "Flow[U]": ...
+    ) -> Flow[U]: ...
     @overload
-    def through(
-        self, fn: Callable[[ReceiveChain[T]], AsyncIterable[U]], *, name: str | None = None
-    ) -> "Flow[U]": ...
-    def through(self, fn: Callable[..., Any], *, name: str | None = None) -> "Flow[Any]":
+    def through[U](
+        self, fn: Callable[[ReceiveChain[T_co]], AsyncIterable[U]], *, name: str | None = None
+    ) -> Flow[U]: ...
+    def through(self, fn: Callable[..., Any], *, name: str | None = None) -> Flow[Any]:
         """Run ``await fn(rx, tx)``, or an async generator ``fn(items)``, as a stage."""
         self._check_not_tracked("through", "use other stages, such as map, flat_map and batch")
         return self._then(ThroughStage.checked(fn, name))
 
-    def pipe(self, fn: Callable[["Flow[T]"], U]) -> U:
+    def pipe[U](self, fn: Callable[[Flow[T_co]], U]) -> U:
         """Return ``fn(self)``, so that shared parts of a flow read in order."""
         check_callable("pipe's function", fn)
         return fn(self)
 
     @overload
-    def route(
-        self, fn: Callable[[T], object], branches: "Mapping[Any, _Branch[T, U]]"
-    ) -> "Flow[U]": ...
+    def route[U](
+        self, fn: Callable[[T_co], object], branches: Mapping[Any, _Branch[T_co, U]]
+    ) -> Flow[U]: ...
     @overload
-    def route(
+    def route[U, V](
         self,
-        fn: Callable[[T], object],
-        branches: "Mapping[Any, _Branch[T, U]]",
+        fn: Callable[[T_co], object],
+        branches: Mapping[Any, _Branch[T_co, U]],
         *,
-        default: "_Branch[T, V] | None",
-    ) -> "Flow[U | V]": ...
+        default: _Branch[T_co, V] | None,
+    ) -> Flow[U | V]: ...
     def route(
         self,
         fn: Callable[[Any], object],
-        branches: "Mapping[Any, _Branch[Any, Any]]",
+        branches: Mapping[Any, _Branch[Any, Any]],
         *,
-        default: "_Branch[Any, Any] | None" = None,
-    ) -> "Flow[Any]":
+        default: _Branch[Any, Any] | None = None,
+    ) -> Flow[Any]:
         """Send each item down the branch for ``fn(item)``, and merge the branches' results.
 
         Args:
@@ -488,29 +493,29 @@ class Flow(Feeder, Generic[T]):
         return Flow(forked(trunk._plan, labelled, Flow, routes=True))
 
     @overload
-    def tee(self, a: "_Branch[T, U]", /) -> "Flow[U]": ...
+    def tee[U](self, a: _Branch[T_co, U], /) -> Flow[U]: ...
     @overload
-    def tee(self, a: "_Branch[T, U]", b: "_Branch[T, V]", /) -> "Flow[U | V]": ...
+    def tee[U, V](self, a: _Branch[T_co, U], b: _Branch[T_co, V], /) -> Flow[U | V]: ...
     @overload
-    def tee(
-        self, a: "_Branch[T, U]", b: "_Branch[T, V]", c: "_Branch[T, W]", /
-    ) -> "Flow[U | V | W]": ...
+    def tee[U, V, W](
+        self, a: _Branch[T_co, U], b: _Branch[T_co, V], c: _Branch[T_co, W], /
+    ) -> Flow[U | V | W]: ...
     @overload
-    def tee(
-        self, a: "_Branch[T, U]", b: "_Branch[T, V]", c: "_Branch[T, W]", d: "_Branch[T, X]", /
-    ) -> "Flow[U | V | W | X]": ...
+    def tee[U, V, W, X](
+        self, a: _Branch[T_co, U], b: _Branch[T_co, V], c: _Branch[T_co, W], d: _Branch[T_co, X], /
+    ) -> Flow[U | V | W | X]: ...
     @overload
-    def tee(
+    def tee[U](
         self,
-        a: "_Branch[T, U]",
-        b: "_Branch[T, U]",
-        c: "_Branch[T, U]",
-        d: "_Branch[T, U]",
-        e: "_Branch[T, U]",
+        a: _Branch[T_co, U],
+        b: _Branch[T_co, U],
+        c: _Branch[T_co, U],
+        d: _Branch[T_co, U],
+        e: _Branch[T_co, U],
         /,
-        *more: "_Branch[T, U]",
-    ) -> "Flow[U]": ...
-    def tee(self, *branches: "_Branch[Any, Any]") -> "Flow[Any]":
+        *more: _Branch[T_co, U],
+    ) -> Flow[U]: ...
+    def tee(self, *branches: _Branch[Any, Any]) -> Flow[Any]:
         """Send each item down every branch, and merge their results.
 
         A branch is a function from a flow to a flow. All of them get the very same object.
@@ -521,8 +526,8 @@ class Flow(Feeder, Generic[T]):
         return Flow(forked(self._plan, labelled, Flow, routes=False))
 
     def write_lines(
-        self: "Flow[str]", path: str | os.PathLike[str], *, encoding: str = "utf-8"
-    ) -> "Flow[str]":
+        self: Flow[str], path: str | os.PathLike[str], *, encoding: str = "utf-8"
+    ) -> Flow[str]:
         """Write each string to a file, with a line feed after it, and then pass it on.
 
         It replaces the file. Under ``resume``, it continues it from what was last saved.
@@ -531,7 +536,7 @@ class Flow(Feeder, Generic[T]):
 
     def open(
         self, *, drain_on: Iterable[signal.Signals | int] | signal.Signals = ()
-    ) -> AbstractAsyncContextManager[Run[T]]:
+    ) -> AbstractAsyncContextManager[Run[T_co]]:
         """Start the flow, in ``async with``. Leaving the block cancels what is left of it.
 
         Args:
@@ -557,23 +562,23 @@ class Flow(Feeder, Generic[T]):
             await run.wait()
         return run.statistics()
 
-    async def collect(self) -> list[T]:
+    async def collect(self) -> list[T_co]:
         """Run the flow, and return its results."""
-        results: list[T] = []
+        results: list[T_co] = []
         await Execution(self._plan, Collecting(results), timed=False).run_to_the_end()
         return results
 
     @overload
     async def for_each(
-        self, fn: Callable[[T], object], **options: Unpack[StageOptions[T]]
+        self, fn: Callable[[T_co], object], **options: Unpack[StageOptions[T_co]]
     ) -> RunStatistics: ...
     @overload
-    async def for_each(
+    async def for_each[R](
         self,
-        fn: Callable[[R, T], object],
+        fn: Callable[[R, T_co], object],
         *,
         resource: Resource[R],
-        **options: Unpack[StageOptions[T]],
+        **options: Unpack[StageOptions[T_co]],
     ) -> RunStatistics: ...
     async def for_each(self, fn: Callable[..., Any], **options: Any) -> RunStatistics:
         """Run the flow, call ``fn(item)`` on each result, and return the run's statistics.
@@ -587,7 +592,7 @@ class Flow(Feeder, Generic[T]):
         return (await Execution(plan, Outlet(deque(maxlen=0))).run_to_the_end()).statistics()
 
     @enable_ki_protection
-    async def into(self, tx: Destination[T]) -> RunStatistics:
+    async def into(self, tx: Destination[T_co]) -> RunStatistics:
         """Run the flow, send its results on ``tx``, and return the run's statistics.
 
         This closes ``tx``, or fails it if the run fails. To keep it open, pass a clone.

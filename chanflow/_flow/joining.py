@@ -1,6 +1,6 @@
 """The ways to start a flow from other flows."""
 
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from .._base.checks import check_type
 from .._select.selector import check_budget
@@ -10,11 +10,6 @@ from .sources.base import Source
 from .sources.concat import ConcatSource
 from .sources.merge import MergeSource
 from .sources.zip import ZipSource
-
-T = TypeVar("T")
-U = TypeVar("U")
-V = TypeVar("V")
-W = TypeVar("W")
 
 
 def _join(source: Source, flows: tuple[Flow[Any], ...], capacity: int) -> Flow[Any]:
@@ -26,7 +21,7 @@ def _join(source: Source, flows: tuple[Flow[Any], ...], capacity: int) -> Flow[A
     return Flow(Plan.reading(source, capacity, tuple(flow._plan for flow in flows)))
 
 
-def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
+def merge[T](*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
     """Start a flow of the results of several flows, served fairly. If one fails, the run does.
 
     Args:
@@ -38,7 +33,7 @@ def merge(*flows: Flow[T], budget: int = 64, capacity: int = 64) -> Flow[T]:
     return _join(MergeSource(budget), flows, capacity)
 
 
-def concat(*flows: Flow[T], capacity: int = 64) -> Flow[T]:
+def concat[T](*flows: Flow[T], capacity: int = 64) -> Flow[T]:
     """Start a flow of the results of several flows, each begun once the one before has ended.
 
     Args:
@@ -49,21 +44,21 @@ def concat(*flows: Flow[T], capacity: int = 64) -> Flow[T]:
 
 
 @overload
-def zip(a: Flow[T], /, *, strict: bool = ..., capacity: int = ...) -> Flow[tuple[T]]: ...
+def zip[T](a: Flow[T], /, *, strict: bool = ..., capacity: int = ...) -> Flow[tuple[T]]: ...
 @overload
-def zip(
+def zip[T, U](
     a: Flow[T], b: Flow[U], /, *, strict: bool = ..., capacity: int = ...
 ) -> Flow[tuple[T, U]]: ...
 @overload
-def zip(
+def zip[T, U, V](
     a: Flow[T], b: Flow[U], c: Flow[V], /, *, strict: bool = ..., capacity: int = ...
 ) -> Flow[tuple[T, U, V]]: ...
 @overload
-def zip(
+def zip[T, U, V, W](
     a: Flow[T], b: Flow[U], c: Flow[V], d: Flow[W], /, *, strict: bool = ..., capacity: int = ...
 ) -> Flow[tuple[T, U, V, W]]: ...
 @overload
-def zip(*flows: Flow[T], strict: bool = ..., capacity: int = ...) -> Flow[tuple[T, ...]]: ...
+def zip[T](*flows: Flow[T], strict: bool = ..., capacity: int = ...) -> Flow[tuple[T, ...]]: ...
 def zip(*flows: Flow[Any], strict: bool = True, capacity: int = 64) -> Flow[Any]:
     """Start a flow of tuples, each with the next result of every input.
 

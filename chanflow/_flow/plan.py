@@ -17,20 +17,20 @@ class Plan(NamedTuple):
 
     source: Source
     capacity: int
-    inputs: tuple["Plan", ...] = ()  # the flows that the source reads, as `merge` does
+    inputs: tuple[Plan, ...] = ()  # the flows that the source reads, as `merge` does
     is_tracked: bool = False  # its source is, or one of its inputs
     stages: tuple[Stage, ...] = ()
-    trunk: "Plan | None" = None  # the flow that its inputs are branches of
+    trunk: Plan | None = None  # the flow that its inputs are branches of
 
     @classmethod
     def reading(
-        cls, source: Source, capacity: int, inputs: tuple["Plan", ...], trunk: "Plan | None" = None
-    ) -> "Plan":
+        cls, source: Source, capacity: int, inputs: tuple[Plan, ...], trunk: Plan | None = None
+    ) -> Plan:
         if len({os.path.abspath(path) for plan in inputs for path in plan.state_files}) > 1:
             raise ValueError("a run has one state file, so give each source the same resume= path")
         return cls(source, capacity, inputs, any(plan.is_tracked for plan in inputs), (), trunk)
 
-    def then(self, stage: Stage) -> "Plan":
+    def then(self, stage: Stage) -> Plan:
         source, capacity, inputs, is_tracked, stages, trunk = self
         return Plan(source, capacity, inputs, is_tracked, (*stages, stage), trunk)
 
@@ -62,7 +62,7 @@ class Plan(NamedTuple):
                     )
                 read.add(identity)
 
-    def with_inputs(self) -> list["Plan"]:
+    def with_inputs(self) -> list[Plan]:
         inputs = self.inputs if self.trunk is None else (self.trunk, *self.inputs)
         return [*(each for plan in inputs for each in plan.with_inputs()), self]
 

@@ -1,10 +1,10 @@
 """A running flow, as its consumer sees it."""
 
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -12,6 +12,7 @@ from trio.lowlevel import enable_ki_protection
 from .._base.checks import check_count
 from .._base.contexts import async_context
 from .._base.signals import Draining
+from .._base.variance import T_co
 from .._chain.errors import SenderFailed
 from .._control.decisions import Decision
 from .engine.lifetime import Execution
@@ -20,10 +21,8 @@ from .plan import Plan
 from .statistics import Outcome, RunStatistics
 from .tracking.tracker import Envelope
 
-T = TypeVar("T", covariant=True)
 
-
-class Run(LinkEnd[T]):
+class Run(LinkEnd[T_co]):
     """A receive channel of a flow's results, made by `Flow.open`.
 
     Where a chain would raise `SenderFailed`, a run raises the failure itself.
@@ -110,7 +109,7 @@ class Run(LinkEnd[T]):
         return self._execution.hand_over(cause if is_failure and cause is not None else error)
 
 
-class TrackedRun(Run[T]):
+class TrackedRun[T](Run[T]):
     """Its link holds envelopes. They pass the end when the task that took them comes back."""
 
     __slots__ = ("_in_hand", "_release")
@@ -176,7 +175,7 @@ def _consumer() -> object:
 
 
 @async_context
-async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncIterator[Run[Any]]:
+async def open_run(plan: Plan, drain_on: Sequence[int]) -> AsyncGenerator[Run[Any]]:
     with Draining(drain_on) as draining:
         execution = Execution(plan)
         run: Run[Any] = (Run if execution.books is None else TrackedRun)(execution)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict
 
 import attrs
 
@@ -18,6 +18,7 @@ from .._base.checks import (
 )
 from .._base.mistakes import SyncFunctionError
 from .._base.refusals import RefusalTest
+from .._base.variance import Item_co, T_contra
 from .._chain.options import ChainSettings
 from .._control.auto import Auto, bounds_of, check_workers
 from .._control.policies.protocols import PacingPolicy
@@ -30,17 +31,9 @@ from .._workers.retry import Retry
 from .operators.base import Operator
 from .operators.expand import Expand
 
-if TYPE_CHECKING:  # so that a bare `Failure` passes a strict check
-    import typing_extensions
-
-    T = typing_extensions.TypeVar("T", covariant=True, default=Any)
-else:
-    T = TypeVar("T", covariant=True)
-T_contra = TypeVar("T_contra", contravariant=True)
-
 
 @attrs.frozen
-class Failure(Generic[T]):
+class Failure(Generic[Item_co]):  # noqa: UP046
     """What ``on_error`` is given.
 
     Attributes:
@@ -50,11 +43,11 @@ class Failure(Generic[T]):
     """
 
     stage: str
-    item: T = attrs.field(repr=False)
+    item: Item_co = attrs.field(repr=False)
     error: Exception
 
 
-class StageOptions(TypedDict, Generic[T_contra], total=False):
+class StageOptions(TypedDict, Generic[T_contra], total=False):  # noqa: UP046
     """The keyword options of ``map``, ``filter``, ``flat_map``, ``for_each`` and ``expand``.
 
     Each of them also takes ``resource``: a function that makes an async context manager,
@@ -139,7 +132,7 @@ class OperatorStage(NamedTuple):
     @classmethod
     def checked(
         cls, operator: Operator, fn: Callable[..., Any], options: dict[str, Any]
-    ) -> "OperatorStage":
+    ) -> OperatorStage:
         if not callable(fn):
             check_callable(f"{operator.verb}'s function", fn)
         if not options:
@@ -166,7 +159,7 @@ class OperatorStage(NamedTuple):
             or isinstance(self.operator, Expand)
         )
 
-    def named(self, name: str) -> "OperatorStage":
+    def named(self, name: str) -> OperatorStage:
         return self._replace(name=name)
 
     def __str__(self) -> str:
@@ -188,7 +181,7 @@ class BufferStage:
     def name(self) -> str:
         return self.settings.name or "buffer"
 
-    def named(self, name: str) -> "BufferStage":
+    def named(self, name: str) -> BufferStage:
         return attrs.evolve(self, settings=attrs.evolve(self.settings, name=name))
 
     def check_can_open(self) -> None:
@@ -209,7 +202,7 @@ class ThroughStage:
     yields: bool  # it takes just the items
 
     @classmethod
-    def checked(cls, fn: Callable[..., Any], name: str | None) -> "ThroughStage":
+    def checked(cls, fn: Callable[..., Any], name: str | None) -> ThroughStage:
         check_callable("through's function", fn)
         check_optional(check_name, name=name)
         if not (yields := takes_one_argument(fn)):
@@ -221,7 +214,7 @@ class ThroughStage:
             )
         return cls(fn, name or name_of(fn), yields)
 
-    def named(self, name: str) -> "ThroughStage":
+    def named(self, name: str) -> ThroughStage:
         return attrs.evolve(self, name=name)
 
     def __str__(self) -> str:
@@ -244,11 +237,11 @@ class WriteStage:
                 "write a plain file, and compress that"
             )
 
-    def named(self, name: str) -> "WriteStage":
+    def named(self, name: str) -> WriteStage:
         return attrs.evolve(self, name=name)
 
     def __str__(self) -> str:
         return f"write_lines({self.path!r})"
 
 
-Stage: TypeAlias = OperatorStage | BufferStage | ThroughStage | WriteStage
+type Stage = OperatorStage | BufferStage | ThroughStage | WriteStage

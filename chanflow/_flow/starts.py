@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterable
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 from .._base.checks import (
     check_count,
@@ -22,8 +22,6 @@ from .sources.iterables import IterableReader, IterableSource
 from .sources.threads import ThreadReader
 from .tracking.items import Tracking
 
-T = TypeVar("T")
-
 
 def _start(origin: Source, capacity: int) -> Flow[Any]:
     check_flow_capacity(capacity)
@@ -38,7 +36,7 @@ def _checked_tracking(ack: Any, nack: Any, resume: Path | None, key: Any) -> Tra
     return Tracking(ack, nack, None if resume is None else check_path("resume", resume), key)
 
 
-def source(
+def source[T](
     items: Iterable[T] | AsyncIterable[T],
     *,
     run_in: Literal["thread"] | None = None,

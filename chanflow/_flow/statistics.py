@@ -1,12 +1,12 @@
 """What a run reports about itself."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import attrs
 
 from .._workers.latency import Histogram
 
-Outcome: TypeAlias = Literal["running", "exhausted", "stopped", "cancelled", "failed"]
+Outcome = Literal["running", "exhausted", "stopped", "cancelled", "failed"]
 
 
 @attrs.frozen

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from time import perf_counter, process_time
 from types import FrameType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from .._base.nothing import NOTHING
 from .._base.raising import is_passing_on
@@ -25,7 +25,7 @@ from .packing import Packed, pack, unpack
 from .pipe import Pipe
 from .session import begin_session, end_fork
 
-Verb: TypeAlias = Literal["enter", "load", "run", "leave"]
+type Verb = Literal["enter", "load", "run", "leave"]
 
 _resource: object = None
 

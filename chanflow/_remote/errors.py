@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._base.raising import add_note, describe, is_refused_connection
 
-Dumps = Callable[[object], bytes]
+type Dumps = Callable[[object], bytes]
 
 _SLOTS_LEFT_OUT = {
     (AttributeError, "obj"),  # which may be anything at all
@@ -36,7 +36,7 @@ class PackedError(NamedTuple):
     was_refused: bool  # by a connection, which only its causes show
 
     @classmethod
-    def of(cls, error: BaseException, dumps: Dumps = pickle.dumps) -> "PackedError":
+    def of(cls, error: BaseException, dumps: Dumps = pickle.dumps) -> PackedError:
         return cls(dumps(_portable(error, dumps)), _trace_of(error), is_refused_connection(error))
 
     def unpack(self) -> BaseException:

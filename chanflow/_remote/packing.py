@@ -3,7 +3,7 @@
 import pickle
 import sys
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from .errors import PackedError
 
@@ -19,7 +19,7 @@ class Large(NamedTuple):
     buffers: list[Any]
 
 
-Packed: TypeAlias = bytes | Large | PackedError
+type Packed = bytes | Large | PackedError
 
 
 def pack(value: object, what: str) -> bytes | Large:

@@ -6,17 +6,17 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
-SignalHandler = Callable[[int, FrameType | None], None]
+type SignalHandler = Callable[[int, FrameType | None], None]
 
 if sys.platform == "win32":
 
     @contextmanager
-    def holding_signals() -> Iterator[None]:
+    def holding_signals() -> Generator[None]:
         yield
 
     def signal_session(leader: int, *, kill: bool) -> None:
@@ -31,7 +31,7 @@ else:
     from multiprocessing import resource_tracker
 
     @contextmanager
-    def holding_signals() -> Iterator[None]:
+    def holding_signals() -> Generator[None]:
         """A child that this thread starts gets no signal until `begin_session`."""
         resource_tracker.ensure_running()  # first, as starting it unblocks some
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

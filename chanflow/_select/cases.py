@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from .._base.calling import call_interruptibly
 from .._base.checks import check_delay, check_sync_callable
@@ -13,11 +13,6 @@ from .._chain.end import End
 from .._chain.receive import Receiver
 from .._chain.send import SendChain
 from .._chain.waiters import Waiter
-
-T = TypeVar("T")
-R = TypeVar("R")
-S = TypeVar("S")
-R_co = TypeVar("R_co", covariant=True)
 
 
 def _check_end(option: str, end: object, kind: type[object], expected: str) -> None:
@@ -32,7 +27,7 @@ def check_receiver(option: str, end: object) -> None:
     _check_end(option, end, Receiver, "a ReceiveChain from open_chain(), a Run or a ticker")
 
 
-class Case(ABC, Generic[R_co]):
+class Case[R](ABC):
     """One alternative for `select`, made by `receiving`, `sending` or `after`. It can be reused."""
 
     __slots__ = ("_end", "_is_bare", "_on_end", "_then")
@@ -50,7 +45,7 @@ class Case(ABC, Generic[R_co]):
     def _enqueue(self, waiter: Waiter) -> None: ...
 
     @abstractmethod
-    def _result(self, value: Any) -> R_co: ...
+    def _result(self, value: Any) -> R: ...
 
 
 class _Receiving(Case[Any]):
@@ -123,13 +118,17 @@ def _build(case: Case[Any], end: End[Any], then: Any, on_end: Any) -> Case[Any]:
 
 
 @overload
-def receiving(rx: Receiver[T], then: None = None, on_end: None = None) -> Case[T]: ...
+def receiving[T](rx: Receiver[T], then: None = None, on_end: None = None) -> Case[T]: ...
 @overload
-def receiving(rx: Receiver[T], then: Callable[[T], R], on_end: None = None) -> Case[R]: ...
+def receiving[T, R](rx: Receiver[T], then: Callable[[T], R], on_end: None = None) -> Case[R]: ...
 @overload
-def receiving(rx: Receiver[T], then: None = None, *, on_end: Callable[[], S]) -> Case[T | S]: ...
+def receiving[T, S](
+    rx: Receiver[T], then: None = None, *, on_end: Callable[[], S]
+) -> Case[T | S]: ...
 @overload
-def receiving(rx: Receiver[T], then: Callable[[T], R], on_end: Callable[[], S]) -> Case[R | S]: ...
+def receiving[T, R, S](
+    rx: Receiver[T], then: Callable[[T], R], on_end: Callable[[], S]
+) -> Case[R | S]: ...
 def receiving(
     rx: Receiver[Any],
     then: Callable[[Any], Any] | None = None,
@@ -149,10 +148,10 @@ def receiving(
 
 
 @overload
-def sending(tx: SendChain[T], item: T, then: None = None) -> Case[None]: ...
+def sending[T](tx: SendChain[T], item: T, then: None = None) -> Case[None]: ...
 @overload
-def sending(tx: SendChain[T], item: T, then: Callable[[], R]) -> Case[R]: ...
-def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) -> Case[Any]:
+def sending[T, R](tx: SendChain[T], item: T, then: Callable[[], R]) -> Case[R]: ...
+def sending[T](tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) -> Case[Any]:
     """A case that sends one item. It waits for room, and never sets off the overflow policy.
 
     Args:
@@ -170,7 +169,7 @@ def sending(tx: SendChain[T], item: T, then: Callable[[], Any] | None = None) ->
 @overload
 def after(seconds: float, then: None = None) -> Case[None]: ...
 @overload
-def after(seconds: float, then: Callable[[], R]) -> Case[R]: ...
+def after[R](seconds: float, then: Callable[[], R]) -> Case[R]: ...
 def after(seconds: float, then: Callable[[], Any] | None = None) -> Case[Any]:
     """A case that happens once `select` has waited this long for the others.
 

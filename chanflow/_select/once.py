@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import trio
 from outcome import Outcome, Value
@@ -23,17 +23,8 @@ from .._chain.receive import Receiver
 from .._chain.waiters import Waiter
 from .cases import After, Case
 
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
-F = TypeVar("F")
-G = TypeVar("G")
-H = TypeVar("H")
-
 _KINDS = frozenset(Case.__subclasses__())
-_ENDED = object()
+_ENDED = sentinel("_ENDED")
 _serial = itertools.count(1)
 _last_served = attrgetter("_end._served")
 
@@ -45,7 +36,7 @@ class _CaseWaiter(Waiter):
     __slots__ = ("case", "rivals")
 
     case: Case[Any]
-    rivals: "list[_CaseWaiter]"
+    rivals: list[_CaseWaiter]
 
     def wake(self, outcome: Outcome[Any]) -> None:
         for rival in self.rivals:
@@ -165,15 +156,15 @@ def _conclude(case: Case[Any], value: Any) -> Any:
 
 
 @overload
-async def select(a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
+async def select[A](a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
 @overload
-async def select(a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...) -> A | B: ...
+async def select[A, B](a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...) -> A | B: ...
 @overload
-async def select(
+async def select[A, B, C](
     a: Case[A] | None, b: Case[B] | None, c: Case[C] | None, /, *, biased: bool = ...
 ) -> A | B | C: ...
 @overload
-async def select(
+async def select[A, B, C, D](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -183,7 +174,7 @@ async def select(
     biased: bool = ...,
 ) -> A | B | C | D: ...
 @overload
-async def select(
+async def select[A, B, C, D, E](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -194,7 +185,7 @@ async def select(
     biased: bool = ...,
 ) -> A | B | C | D | E: ...
 @overload
-async def select(
+async def select[A, B, C, D, E, F](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -206,7 +197,7 @@ async def select(
     biased: bool = ...,
 ) -> A | B | C | D | E | F: ...
 @overload
-async def select(
+async def select[A, B, C, D, E, F, G](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -219,7 +210,7 @@ async def select(
     biased: bool = ...,
 ) -> A | B | C | D | E | F | G: ...
 @overload
-async def select(
+async def select[A, B, C, D, E, F, G, H](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -233,7 +224,7 @@ async def select(
     biased: bool = ...,
 ) -> A | B | C | D | E | F | G | H: ...
 @overload
-async def select(*cases: Case[A] | None, biased: bool = ...) -> A: ...
+async def select[A](*cases: Case[A] | None, biased: bool = ...) -> A: ...
 @enable_ki_protection
 async def select(*cases: Case[Any] | None, biased: bool = False) -> Any:
     """Wait until one of the cases can happen, make only that one happen, and return its result.
@@ -272,15 +263,17 @@ async def select(*cases: Case[Any] | None, biased: bool = False) -> Any:
 
 
 @overload
-def select_nowait(a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
+def select_nowait[A](a: Case[A] | None, /, *, biased: bool = ...) -> A: ...
 @overload
-def select_nowait(a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...) -> A | B: ...
+def select_nowait[A, B](
+    a: Case[A] | None, b: Case[B] | None, /, *, biased: bool = ...
+) -> A | B: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C](
     a: Case[A] | None, b: Case[B] | None, c: Case[C] | None, /, *, biased: bool = ...
 ) -> A | B | C: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C, D](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -290,7 +283,7 @@ def select_nowait(
     biased: bool = ...,
 ) -> A | B | C | D: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C, D, E](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -301,7 +294,7 @@ def select_nowait(
     biased: bool = ...,
 ) -> A | B | C | D | E: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C, D, E, F](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -313,7 +306,7 @@ def select_nowait(
     biased: bool = ...,
 ) -> A | B | C | D | E | F: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C, D, E, F, G](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -326,7 +319,7 @@ def select_nowait(
     biased: bool = ...,
 ) -> A | B | C | D | E | F | G: ...
 @overload
-def select_nowait(
+def select_nowait[A, B, C, D, E, F, G, H](
     a: Case[A] | None,
     b: Case[B] | None,
     c: Case[C] | None,
@@ -340,7 +333,7 @@ def select_nowait(
     biased: bool = ...,
 ) -> A | B | C | D | E | F | G | H: ...
 @overload
-def select_nowait(*cases: Case[A] | None, biased: bool = ...) -> A: ...
+def select_nowait[A](*cases: Case[A] | None, biased: bool = ...) -> A: ...
 @enable_ki_protection
 def select_nowait(*cases: Case[Any] | None, biased: bool = False) -> Any:
     """Like `select`, but raise `trio.WouldBlock` if no case is ready."""

@@ -8,7 +8,7 @@ most one turn of each of the others.
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import trio
 from outcome import Value
@@ -25,9 +25,6 @@ from .._chain.receive import Receiver
 from .alarms import Alarms
 from .cases import check_receiver
 
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
-
 
 def check_budget(budget: int) -> None:
     check_count("budget", budget, 0, "use 0 to drain a chain in one turn")
@@ -39,7 +36,7 @@ class _Member:
     __slots__ = ("budget", "chain", "key", "rx", "selector", "yield_every")
 
     def __init__(
-        self, selector: "Selector[Any, Any]", key: Any, rx: Receiver[Any], budget: int
+        self, selector: Selector[Any, Any], key: Any, rx: Receiver[Any], budget: int
     ) -> None:
         self.selector = selector
         self.key = key
@@ -59,7 +56,7 @@ class _Member:
         self.selector._wake_all()
 
 
-class Selector(Closeable, trio.abc.ReceiveChannel[tuple[K, T]], Generic[K, T]):
+class Selector[K: Hashable, T](Closeable, trio.abc.ReceiveChannel[tuple[K, T]]):
     """A receive channel of ``(key, item)`` that serves several chains fairly.
 
     It reads nothing ahead. It owns the ends that it is given, and closes them when they

@@ -32,7 +32,7 @@ class _Flight(Ticket):
     def is_boarding(self) -> bool:
         return bool(self.passengers) and not (self.refusal or self.is_stuck)
 
-    def is_awaited_by(self, other: "_Flight") -> bool:
+    def is_awaited_by(self, other: _Flight) -> bool:
         seen, unseen = set(), [self]
         while unseen:
             if (flight := unseen.pop()) is other:

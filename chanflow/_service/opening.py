@@ -1,7 +1,7 @@
 """A service's lifetime."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, overload
 
@@ -27,12 +27,12 @@ from .._workers.options import PATIENCE, CallOptions
 from .batching import Batchers
 from .block import Block
 from .performers import Performers
-from .service import Queue, Reply, Request, Service
+from .service import Queue, Service
 from .tickets import turn_away
 
 
 @overload
-def open_service(
+def open_service[Request, Reply](
     handler: Callable[[Request], Awaitable[Reply]],
     workers: int | Auto = ...,
     capacity: float = ...,
@@ -51,7 +51,7 @@ def open_service(
     patience: float = ...,
 ) -> AbstractAsyncContextManager[Service[Request, Reply], None]: ...
 @overload
-def open_service(
+def open_service[Request, Reply](
     handler: Callable[[list[Request]], Awaitable[Sequence[Reply | Exception]]],
     workers: int | Auto = ...,
     capacity: float = ...,
@@ -89,7 +89,7 @@ async def open_service(
     name: str | None = None,
     refusal: RefusalTest | None = None,
     patience: float = PATIENCE,
-) -> AsyncIterator[Service[Any, Any]]:
+) -> AsyncGenerator[Service[Any, Any]]:
     """Open a `Service`. Leaving the block refuses new calls, and finishes accepted ones.
 
     If the block fails or is cancelled, running handlers are cancelled and waited for.

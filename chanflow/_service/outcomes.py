@@ -1,6 +1,6 @@
 """How a call to a service can end."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import attrs
 
@@ -8,7 +8,7 @@ from .._base.refusals import Refusal
 from .._chain.statistics import ChainStatistics
 from .._workers.pool import PoolStatistics
 
-OverloadReason: TypeAlias = Literal["rejected", "evicted", "expired", "deadline"]
+OverloadReason = Literal["rejected", "evicted", "expired", "deadline"]
 
 _EXPLANATIONS = {
     "rejected": "there was no room to wait",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, get_args
+from typing import Any, get_args
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled, enable_ki_protection
@@ -27,14 +27,12 @@ from .outcomes import Overloaded, OverloadReason, ServiceStatistics
 from .performers import Performers
 from .tickets import Ticket
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-Queue: TypeAlias = LabelledChain[Ticket] | RemovableChain[Ticket]
+type Queue = LabelledChain[Ticket] | RemovableChain[Ticket]
 
 _OUTCOMES = ("completed", "failed", "cancelled", *get_args(OverloadReason))
 
 
-class Service(Generic[Request, Reply]):
+class Service[Request, Reply]:
     """A running service, made by `open_service`."""
 
     def __init__(

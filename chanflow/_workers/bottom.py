@@ -5,9 +5,9 @@ not, calls are spaced out to the rate that got through, and the gap closes while
 """
 
 from collections import Counter
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Kind: TypeAlias = Literal["refusal", "timeout", "error"]
+type Kind = Literal["refusal", "timeout", "error"]
 
 PROBATION_LIMIT = 6
 _BOTTOM = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import attrs
 
@@ -27,7 +27,7 @@ from .retry import Retry
 
 PATIENCE = 300.0
 
-RunIn: TypeAlias = Literal["thread", "process"] | Executor
+type RunIn = Literal["thread", "process"] | Executor
 
 
 @attrs.frozen

@@ -10,7 +10,7 @@ or, in a service, the caller.
 import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -27,7 +27,7 @@ from .offload.chunks import Chunk
 from .options import CallOptions
 from .throttle import Throttle
 
-RETIRE: Any = object()
+RETIRE: Any = sentinel("RETIRE")
 
 # Bounds a turn of calls that never wait, on virtual time, where the clock doesn't.
 _JOBS_A_TURN = 250
@@ -293,7 +293,7 @@ class Pool(ABC):
                 self.throttle.succeed(seat)
 
     @contextmanager
-    def resting(self, seat: Seat, *, backing_off: bool = False) -> Iterator[None]:
+    def resting(self, seat: Seat, *, backing_off: bool = False) -> Generator[None]:
         """Leave a wait in the middle of a job out of the busy time."""
         seat.resting_since = began = self.now()
         self.backing_off += backing_off

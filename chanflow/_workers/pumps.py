@@ -19,7 +19,7 @@ from .generators import pour
 from .offload.base import Offload
 from .offload.thread import InThread
 
-Pack = Callable[[Any], Any]
+type Pack = Callable[[Any], Any]
 
 _PATIENCE = 1.0  # real seconds
 

@@ -115,7 +115,7 @@ class Rate:
         return 0.0
 
 
-Claim = tuple[Rate, Hashable, float]  # an item's key and weight under one rate
+type Claim = tuple[Rate, Hashable, float]  # an item's key and weight under one rate
 
 
 class Rates:

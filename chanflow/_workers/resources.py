@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
@@ -14,10 +14,8 @@ from .._base.contexts import exit_context
 from .._base.raising import leaves, raise_as_is, raise_first
 from .._base.supervisor import Supervisor
 
-R = TypeVar("R")
-
-Resource: TypeAlias = Callable[[], AbstractAsyncContextManager[R] | AbstractContextManager[R]]
-Maker: TypeAlias = Callable[[Resource[Any]], Awaitable[AbstractAsyncContextManager[Any]]]
+type Resource[R] = Callable[[], AbstractAsyncContextManager[R] | AbstractContextManager[R]]
+type Maker = Callable[[Resource[Any]], Awaitable[AbstractAsyncContextManager[Any]]]
 
 
 async def make_on_loop(factory: Resource[Any]) -> AbstractAsyncContextManager[Any]:

@@ -22,7 +22,7 @@ from .pool import RETIRE, Pool, Seat
 from .resources import Resources, make_on_loop
 
 # Does a job, and then, for speed, more of them for as long as `Pool.finish` allows.
-Handler = Callable[[Any], Awaitable[None]]
+type Handler = Callable[[Any], Awaitable[None]]
 
 
 class TaskPool(Pool):

@@ -31,7 +31,7 @@ _LOW_RATE_SECONDS = 3.0
 class OutOfPatience(Exception):
     """The item that was waiting must fail, with the latest refusal."""
 
-    def __init__(self, pause: "Pause") -> None:
+    def __init__(self, pause: Pause) -> None:
         self.error = pause.error
         self.record = pause.record
 

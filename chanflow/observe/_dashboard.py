@@ -1,22 +1,20 @@
 """A live table on a terminal, or a line now and then elsewhere."""
 
-from __future__ import annotations
-
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from typing import TYPE_CHECKING, TextIO, cast
+from typing import TextIO, cast
 
 import trio
+lazy from rich.console import Console
+lazy from rich.live import Live
 
 from .._base.checks import check_optional, check_period
 from .._base.contexts import async_context
 from ._extras import require
 from ._rows import Subjects, Watchable
 from ._ticking import ticking
-
-if TYPE_CHECKING:
-    from rich.console import Console
+lazy from ._views import Prints, View
 
 _LIVE_INTERVAL = 0.5
 _PLAIN_INTERVAL = 10.0
@@ -28,7 +26,7 @@ async def dashboard(
     interval: float | None = None,
     console: Console | None = None,
     **named: Watchable,
-) -> AsyncIterator[None]:
+) -> AsyncGenerator[None]:
     """Show the subjects on standard error while the block lasts. Needs the "dashboard" extra.
 
     Args:
@@ -38,11 +36,6 @@ async def dashboard(
         **named: More subjects, under names of your choice.
     """
     require("rich", "dashboard")
-    from rich.console import Console
-    from rich.live import Live
-
-    from ._views import Prints, View
-
     check_optional(check_period, interval=interval)
     view = View(Subjects(subjects, named), trio.current_time)
     output = console or Console(stderr=True)

@@ -1,16 +1,17 @@
 """Rows as Prometheus's metrics."""
 
-from __future__ import annotations
-
 from itertools import accumulate
-from typing import TYPE_CHECKING
+
+lazy from prometheus_client import Metric
+lazy from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+)
 
 import chanflow as cf
 
 from ._rows import Row
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 _LABELS = ["subject", "stage"]
 _BOUNDS = {float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.5, 5)}
@@ -18,7 +19,6 @@ _BOUNDS = {float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.
 
 def families(rows: list[tuple[str, Row]]) -> list[Metric]:
     """Each row comes after its ``subject`` label."""
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
     def counter(name: str, text: str, *extra: str) -> CounterMetricFamily:
         return CounterMetricFamily(f"chanflow_{name}", text, labels=[*_LABELS, *extra])

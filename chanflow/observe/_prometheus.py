@@ -1,21 +1,16 @@
 """The collector for Prometheus."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
 
 import trio
+lazy from prometheus_client import CollectorRegistry, Metric
 
 from ._extras import require
 from ._families import families
 from ._rows import Row, Subjects, Watchable, made_unique
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 _PATIENCE_SECONDS = 2.0
 
@@ -83,8 +78,6 @@ def _sharing_a_registry() -> tuple[PrometheusCollector | None, list[PrometheusCo
     A registry gives a name to one collector, and a scrape may have each metric only once. So one
     of ours must report for all, and prometheus_client has no public way to find the others.
     """
-    from prometheus_client.registry import CollectorRegistry
-
     caller = sys._getframe(2).f_locals.get("self")
     registry = getattr(caller, "_registry", caller)  # of a restricted one
     if not isinstance(registry, CollectorRegistry):

@@ -1,6 +1,6 @@
 """Doing something at intervals for as long as a block lasts."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 
 import trio
 
@@ -8,7 +8,7 @@ from .._base.contexts import async_context, open_bare_nursery
 
 
 @async_context
-async def ticking(tick: Callable[[], None], interval: float, name: str) -> AsyncIterator[None]:
+async def ticking(tick: Callable[[], None], interval: float, name: str) -> AsyncGenerator[None]:
     async def repeat() -> None:
         while True:
             await trio.sleep(interval)

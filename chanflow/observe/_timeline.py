@@ -2,9 +2,10 @@
 
 import itertools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 import trio
+lazy from matplotlib.figure import Figure
 
 from .._base.checks import check_count, check_period
 from .._base.contexts import async_context
@@ -51,8 +52,6 @@ class Timeline:
         It needs the "plot" extra. It blocks, so call it after the run, or in a thread.
         """
         require("matplotlib", "plot")
-        from matplotlib.figure import Figure
-
         figure = Figure(figsize=(9, 6), layout="constrained")
         fill, workers, throughput = figure.subplots(3, sharex=True)
         times = [time for time, _ in self.samples]
@@ -90,7 +89,7 @@ class Timeline:
 @async_context
 async def record(
     *subjects: Watchable, interval: float = 0.1, max_samples: int = 2000, **named: Watchable
-) -> AsyncIterator[Timeline]:
+) -> AsyncGenerator[Timeline]:
     """Keep a `Timeline` of the subjects while the block lasts.
 
     Args:

@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import sys
+from compression import zstd
 
 import pytest
 import trio
@@ -15,11 +16,6 @@ from hypothesis import strategies as st
 import chanflow as cf
 from chanflow._files.splitting import LineSplitter
 from tests.helpers import measuring_memory, until_error
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 COMPRESSORS = {
     ".gz": gzip.compress,

@@ -199,7 +199,7 @@ def test_every_call_gets_exactly_one_outcome(
                 seen[error.reason] += 1
             except Boom:
                 seen["failed"] += 1
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
+            except trio.BrokenResourceError, trio.ClosedResourceError:
                 pass
 
     async def cancel_by_hand():

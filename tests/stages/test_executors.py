@@ -1,6 +1,5 @@
 """The standard library's executors that pickle, in a program of their own."""
 
-import concurrent.futures
 import subprocess
 import sys
 
@@ -32,7 +31,5 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("name", ["ProcessPoolExecutor", "InterpreterPoolExecutor"])
 def test_a_main_function_gives_what_plain_submit_does(name, tmp_path):
-    if not hasattr(concurrent.futures, name):
-        pytest.skip("it is new in Python 3.14")
     (script := tmp_path / "script.py").write_text(PROGRAM)
     assert subprocess.check_output([sys.executable, script, name], text=True) == "True\n"

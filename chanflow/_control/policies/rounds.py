@@ -38,7 +38,7 @@ class Reading:
     complete: bool
 
     @classmethod
-    def of(cls, seen: Usage, baseline: Baseline, calls: Usage) -> "Reading":
+    def of(cls, seen: Usage, baseline: Baseline, calls: Usage) -> Reading:
         weight = calls.completed / (calls.completed + 20)
         spread = max(0.2, weight * calls.spread + (1 - weight) * _USUAL_SPREAD)
         # The calls that straddle the round's edges add an error of their own.

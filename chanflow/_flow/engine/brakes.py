@@ -8,7 +8,7 @@ from typing import Any
 
 from ..tracking.tracker import Tag, Tracker
 
-GIVEN_BACK: Any = object()  # in place of a call's result
+GIVEN_BACK: Any = sentinel("GIVEN_BACK")  # in place of a call's result
 
 _SLOW_SECONDS = 0.002
 
@@ -43,7 +43,7 @@ class Brake:
         self,
         tracker: Tracker,
         seconds_per_call: Callable[[], float],
-        earlier: "tuple[Brake | Rivals, ...]",
+        earlier: tuple[Brake | Rivals, ...],
         *,
         must_not_repeat: bool,
     ) -> None:

@@ -33,7 +33,7 @@ class Arm:
 
     finished = True  # see `upstream`
 
-    def __init__(self, fork: "Fork", *, can_end: bool) -> None:
+    def __init__(self, fork: Fork, *, can_end: bool) -> None:
         self._fork = fork
         self._trunk = trunk = fork.trunk
         self.shape = shape = trunk.shape

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import attrs
 
 from ..._base.stopwatch import Stopwatch
 from ..._base.supervisor import Supervisor
+from ..._base.variance import T_co
 from ..._chain.errors import SenderFailed
 from ..._chain.opening import build_chain
 from ..._chain.options import ChainSettings, DropReason
@@ -22,8 +23,6 @@ from ..statistics import StageStatistics
 from .outlets import ChannelOutlet
 from .shape import Shape
 
-T = TypeVar("T", covariant=True)
-
 
 class Sender(Protocol):
     """What a link needs of the segment before it."""
@@ -36,7 +35,7 @@ class Sender(Protocol):
     def is_slow(self) -> bool: ...
     def on_demand(self) -> None: ...
     def cancel(self) -> None: ...
-    def upstream(self) -> Iterator["Sender"]: ...
+    def upstream(self) -> Iterator[Sender]: ...
     def satisfy(self) -> None: ...
 
 
@@ -180,7 +179,7 @@ class Buffer(Link):
         )
 
 
-class LinkEnd(Receiver[T]):
+class LinkEnd(Receiver[T_co]):
     """A reader's end of a link."""
 
     __slots__ = ("_link",)
@@ -191,7 +190,7 @@ class LinkEnd(Receiver[T]):
         if counted:
             link._ends.add(self)
 
-    async def _wait(self) -> T:
+    async def _wait(self) -> T_co:
         link = self._link
         with link.starved:
             item = await super()._wait()

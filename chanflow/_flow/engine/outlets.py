@@ -2,21 +2,19 @@
 
 import math
 import sys
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from ..._base.stopwatch import Stopwatch
 from ..._base.turns import current_turn
 from ..._chain.errors import yield_before_raising
 from ..._chain.send import SendChain
 
-T_contra = TypeVar("T_contra", contravariant=True)
-
 
 @runtime_checkable
-class Destination(Protocol[T_contra]):
+class Destination[T](Protocol):
     """What `Flow.into` takes: a send end, a channel of trio's, or a stream of anyio's."""
 
-    async def send(self, item: T_contra, /) -> None: ...
+    async def send(self, item: T, /) -> None: ...
     async def __aenter__(self) -> Any: ...
     async def __aexit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
 

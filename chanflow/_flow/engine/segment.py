@@ -41,7 +41,7 @@ class Ended(BaseException):
         self.step = step
 
     @classmethod
-    def upstream(cls, ending: Exception, step: Step | None = None) -> "Ended":
+    def upstream(cls, ending: Exception, step: Step | None = None) -> Ended:
         """Pass on the failure that a link ended with."""
         return cls(cause_of(ending), step)
 

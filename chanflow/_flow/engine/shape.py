@@ -27,11 +27,11 @@ class Shape(NamedTuple):
         """For a link that also holds what its sender could have, so that it is seldom empty."""
         return 2 * self.capacity - 1
 
-    def rescaled(self, scale: int, depth: int) -> "Shape":
+    def rescaled(self, scale: int, depth: int) -> Shape:
         capacity = min(self.flow_capacity, max(_FEWEST_LISTS, self.flow_capacity // scale))
         return Shape(self.flow_capacity, capacity, scale, depth, self.brakes)
 
-    def after(self, operator: Operator) -> "Shape":
+    def after(self, operator: Operator) -> Shape:
         gives = operator.gives
         if gives is Gives.LISTS:
             return self.rescaled(self.scale * operator.size, self.depth + 1)

@@ -122,13 +122,13 @@ class Step:
             self.unsent += held
         return self.surplus + self.shape.surplus([self.current] if self.unfinished else [])
 
-    def later(self) -> Iterator["Step"]:
+    def later(self) -> Iterator[Step]:
         step = self.next
         while step is not None:
             yield step
             step = step.next
 
-    def count(self) -> Iterator[tuple["Step", int, int]]:
+    def count(self) -> Iterator[tuple[Step, int, int]]:
         """This origin and each later step, with the items it has taken and the results it gave."""
         produced = self.given
         yield self, produced + self.failed, produced

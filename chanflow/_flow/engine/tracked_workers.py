@@ -1,7 +1,7 @@
 """A tracked stage's workers. Jobs hold bare items, whose envelopes wait in the intake."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import Any
 
@@ -122,7 +122,7 @@ class TrackedPool(StagePool):
             self._waits[seat].cancel()
 
     @contextmanager
-    def waiting_to_call(self, seat: Seat, *, backing_off: bool = False) -> Iterator[None]:
+    def waiting_to_call(self, seat: Seat, *, backing_off: bool = False) -> Generator[None]:
         with self.resting(seat, backing_off=backing_off), trio.CancelScope() as scope:
             self._waits[seat] = scope
             try:

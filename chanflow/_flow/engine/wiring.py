@@ -89,7 +89,7 @@ class Wiring:
         elif plan.is_tracked and source.tracking is None:
             shape = shape._replace(brakes=())
 
-        def open_reader(ends: "Sequence[LinkEnd[Any]]") -> Reader:
+        def open_reader(ends: Sequence[LinkEnd[Any]]) -> Reader:
             reader = source.open(reading._replace(inputs=ends) if ends else reading)
             if self._prefix:
                 reader.name = self._prefix + reader.name
@@ -109,7 +109,7 @@ class Wiring:
             reading = reading._replace(fork=fork)
         elif plan.source.cues_inputs:
             cues = [trio.Event() for _ in plan.inputs]
-            inputs = list(map(self._wire_on_cue, plan.inputs, cues))
+            inputs = list(map(self._wire_on_cue, plan.inputs, cues, strict=True))
             reading = reading._replace(cues=cues)
         else:
             inputs = [self._link(self._wire(each)) for each in plan.inputs]

@@ -95,7 +95,7 @@ class WritingReader(Reader):
         lines = list(map(_line_of, items)) if self._link.shape.is_tracked else items
         try:
             data = self._writer.encode(lines)
-        except (TypeError, UnicodeError):
+        except TypeError, UnicodeError:
             count, self._error = self._first_bad(lines)
             self._link.sender.cancel()
             self._unwritten -= 1

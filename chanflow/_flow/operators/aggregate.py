@@ -9,16 +9,14 @@ from itertools import islice, repeat
 from numbers import Real
 from operator import attrgetter
 from types import CoroutineType
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self
 
 from ..._base.mistakes import check_not_awaitable
+from ..._base.variance import K_co, T_co
 from .base import NO_RESULT, Operator, Pile, Results
 
-K = TypeVar("K", covariant=True)
-V = TypeVar("V", covariant=True)
 
-
-class Aggregate(NamedTuple, Generic[K, V]):
+class Aggregate(NamedTuple, Generic[K_co, T_co]):  # noqa: UP046
     """A result of ``aggregate``.
 
     Attributes:
@@ -28,10 +26,10 @@ class Aggregate(NamedTuple, Generic[K, V]):
         value: What its items were folded into.
     """
 
-    key: K
+    key: K_co
     start: float
     end: float
-    value: V
+    value: T_co
 
 
 _value_of = attrgetter("value")

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import trio
 
@@ -21,7 +21,7 @@ from ..statistics import Progress
 from ..tracking.books import Books
 from .base import Reader, Reading, Source
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 
 _SCALE_OF_A_CHUNK = 8
 _CHUNKS_AT_ONCE = 8  # going to a thread and back takes as long as reading one

@@ -59,7 +59,7 @@ class MergeReader(JoinReader):
             while True:
                 index, item = self._selector.receive_nowait()
                 yield from self.alike(index, [item])
-        except (trio.WouldBlock, trio.EndOfChannel):
+        except trio.WouldBlock, trio.EndOfChannel:
             pass
         except Exception as error:
             self.on_input_failed(error)

@@ -13,14 +13,14 @@ that is never released was not done.
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from trio.lowlevel import ParkingLot, enable_ki_protection
 
 from .bonds import Bonds
 
-Tag: TypeAlias = int | None
-Envelope: TypeAlias = tuple[Any, Tag]
+type Tag = int | None
+type Envelope = tuple[Any, Tag]
 
 
 _tag_of = itemgetter(1)

@@ -6,7 +6,7 @@ from typing import Any
 
 from trio.lowlevel import disable_ki_protection
 
-Job = tuple[int, Any]  # an item's position in the input, and the item
+type Job = tuple[int, Any]  # an item's position in the input, and the item
 
 
 class Lanes:

@@ -12,7 +12,7 @@ from trio.lowlevel import Abort, RaiseCancelT, enable_ki_protection
 from ..resources import Resource, make_on_loop
 from .chunks import Chunk
 
-StartHelper = Callable[[Callable[[], Awaitable[None]]], None]
+type StartHelper = Callable[[Callable[[], Awaitable[None]]], None]
 
 
 class WorkerFailed(BaseException):

@@ -7,7 +7,7 @@ cancelled, and taken up again later.
 import multiprocessing
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 
 import trio
@@ -115,7 +115,7 @@ class Child:
         self._process.kill()
 
     @contextmanager
-    def killed_after(self, seconds: float) -> Iterator[None]:
+    def killed_after(self, seconds: float) -> Generator[None]:
         """Shield a wait for the child. The seconds are real, whatever trio's clock is."""
         timer = threading.Timer(seconds, self.kill)
         timer.start()

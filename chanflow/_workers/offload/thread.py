@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import outcome
 import trio
@@ -16,8 +16,6 @@ from ..._base.threads import in_thread
 from ..resources import Resource
 from .base import Offload, StartHelper, wait_for_thread
 from .chunks import Chunk
-
-T = TypeVar("T")
 
 _Request = tuple[Callable[[object], None], Callable[[], object]]  # how to report, and the call
 
@@ -37,7 +35,7 @@ class InThread(Offload):
         self._hosted: trio.Event | None = None  # set once the thread has ended
 
     @enable_ki_protection
-    async def call(
+    async def call[T](
         self, fn: Callable[..., T], *args: object, on_cancel: Callable[[], object] | None = None
     ) -> T:
         """Call ``fn`` in the thread, and wait for it even if cancelled."""
