@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Literal
@@ -41,9 +42,9 @@ def takes_one_argument(fn: Callable[..., Any]) -> bool:
     """A generator function may also take more, as ``fn(items, size=10)`` does."""
 
     def takes(count: int) -> bool:
-        try:
-            inspect.signature(fn).bind(*range(count))
-        except (TypeError, ValueError):
+        try:  # its annotations may name what is imported only for a type checker
+            inspect.signature(fn, annotation_format=Format.STRING).bind(*range(count))
+        except TypeError, ValueError:
             return False
         return True
 

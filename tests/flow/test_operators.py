@@ -318,3 +318,11 @@ async def test_through_takes_a_generator_however_it_is_wrapped():
     flow = cf.source([1])
     assert await flow.through(pairs).collect() == [(1, 2)]
     assert await flow.through(lambda items: pairs(items, 5)).collect() == [(1, 6)]
+
+
+async def test_through_leaves_a_functions_annotations_unread():
+    async def relay(rx: OnlyImportedForMypy, tx):  # noqa: F821
+        async for item in rx:
+            await tx.send(item)
+
+    assert await cf.source([1, 2]).through(relay).collect() == [1, 2]
