@@ -2,8 +2,10 @@ import asyncio
 import collections
 import contextlib
 import functools
+from time import perf_counter
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 import chanflow as cf
 from benchmarks.jobs import Job, on_trio, on_uvloop
@@ -67,6 +69,52 @@ async def checks_alone(count):
 
 async def check():
     await trio.lowlevel.checkpoint_if_cancelled()
+
+
+class BareChain:
+    """A deque, with a chain's cancellation checks and turns. It has no bound, waiters or counts."""
+
+    def __init__(self):
+        self._items = collections.deque()
+        self._calls, self._deadline, self._is_closed = 0, 0.0, False
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *exc_info):
+        self._is_closed = True
+
+    def __aiter__(self):
+        return self
+
+    async def _pause(self):
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        self._calls, self._deadline = 0, perf_counter() + 0.001
+
+    async def send(self, item):
+        await checkpoint_if_cancelled()
+        self._items.append(item)
+        self._calls += 1
+        if self._calls >= 64 or perf_counter() > self._deadline:
+            await self._pause()
+
+    async def __anext__(self):
+        await checkpoint_if_cancelled()
+        while not self._items:
+            if self._is_closed:
+                raise StopAsyncIteration
+            await self._pause()
+        item = self._items.popleft()
+        self._calls += 1
+        if self._calls >= 64 or perf_counter() > self._deadline:
+            await self._pause()
+        return item
+
+
+async def pump_barely(count):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(produce, chain := BareChain(), count)
+        return await count_items(chain)
 
 
 async def pump_batches(count):
@@ -209,6 +257,12 @@ OPTIONS = {
 
 JOBS = [
     beside_trio("chain, capacity 128", 128, 7, 10),
+    Job(
+        "no chain, but a deque with its checks and turns",
+        on_trio(pump_barely),
+        TRIO,
+        on_trio(pump, trio.open_memory_channel, 128),
+    ),
     beside_trio("chain, capacity 16", 16, 4, 6),
     beside_trio("chain, capacity 0", 0, 1.15, 1.5, sizes=(5_000, 50_000)),
     beside_trio("chain, 50 senders and 50 receivers", 128, pairs=50),

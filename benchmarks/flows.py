@@ -3,10 +3,12 @@ import atexit
 import contextlib
 import functools
 import io
+import math
 import random
 import shutil
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 import prometheus_client
 import trio
@@ -54,6 +56,23 @@ async def never_waits(item):
 
 async def awaited_in_a_loop(count):
     return len([await checkpoint(item) for item in range(count)])
+
+
+async def awaited_by_bare_tasks(count):
+    async def work():
+        for item in items:
+            results[item] = await checkpoint(item)
+
+    items, results = iter(range(count)), {}
+    async with trio.open_nursery() as nursery:
+        for _ in range(32):
+            nursery.start_soon(work)
+    return len(results)
+
+
+async def clock_reads(count):
+    """What it takes to end a turn after a millisecond, however slow any one item is."""
+    return len([item for item in range(count) if perf_counter() < math.inf])
 
 
 def pool(workers=32, **options):
@@ -227,6 +246,13 @@ JOBS = [
         floor=1.25,
         aim=2,
     ),
+    Job(
+        "no flow, but 32 tasks that share an iterator",
+        on_trio(awaited_by_bare_tasks),
+        "streamable's ordered map",
+        on_uvloop(streamed, lambda items: items.map(sleep_0, concurrency=32)),
+        (3_000, 50_000),
+    ),
     beside_streamable(
         "unordered async map, 32 workers",
         pool(ordered=False),
@@ -250,6 +276,12 @@ JOBS = [
         lambda items: items.map(never_waits),
         floor=1,
         aim=1.6,
+    ),
+    Job(
+        "no flow, but a clock read for each item",
+        on_trio(clock_reads),
+        "streamable's map that doesn't wait",
+        on_uvloop(streamed, lambda items: items.map(never_waits)),
     ),
     beside_streamable(
         "batch, then flat_map",
