@@ -104,7 +104,7 @@ class LabelledChain[T](Chain[T]):
             and self.open_road
             and (self._max_age is None or self._now() < self.next_expiry)
         ):
-            item = self.pop()
+            item = self.pop(None)
             self.delivered += 1
             return item
         return super().take(or_end)

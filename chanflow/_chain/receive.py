@@ -49,7 +49,7 @@ def _receive_method[Item](
             try:
                 if self._closed:
                     raise self._closed_error()
-                item = chain.take()
+                item = chain.take(True)
                 if item is NOTHING:
                     return await self._wait()
             except Exception as error:
@@ -60,9 +60,8 @@ def _receive_method[Item](
                 raise_as_is(explained)
         # Turn.spend, inlined: the call would cost a fifth of the whole receive.
         turn = self._turn
-        now = turn.now
         turn.calls = calls = turn.calls + 1
-        if calls >= self._yield_every or now() > turn.deadline:
+        if calls >= self._yield_every or turn.now() > turn.deadline:
             await self._end_turn()
         return item
 

@@ -62,7 +62,7 @@ class SendChain(End[Any], trio.abc.SendChannel[T_contra], RedirectTarget):
                 if self._closed:
                     raise self._closed_error()
                 label = None if chain.plain else chain.label(value)
-                policy = chain.offer(value, label)
+                policy = chain.offer(value, label, True)
             except Exception as error:
                 await yield_before_raising(error)
                 raise
@@ -77,9 +77,8 @@ class SendChain(End[Any], trio.abc.SendChannel[T_contra], RedirectTarget):
                 return
         # Turn.spend, inlined: the call would cost a fifth of the whole send.
         turn = self._turn
-        now = turn.now
         turn.calls = calls = turn.calls + 1
-        if calls >= self._yield_every or now() > turn.deadline:
+        if calls >= self._yield_every or turn.now() > turn.deadline:
             await self._end_turn()
 
     async def _wait(self, item: T_contra, label: Any, policy: Overflow) -> None:

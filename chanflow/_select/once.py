@@ -51,17 +51,16 @@ class _CaseWaiter(Waiter):
 
 
 def _in_order(given: Sequence[Any], biased: bool) -> Sequence[Case[Any]]:
-    if not given:
-        raise ValueError("select needs at least one case; with none it could never return")
+    if len(given) == 2:  # the loop and the sort would be a third of the whole call
+        first, second = given
+        if type(first) in _KINDS and type(second) in _KINDS:
+            return given if biased or first._end._served <= second._end._served else (second, first)
     for case in given:
         if type(case) not in _KINDS:
             return _in_order(cases, biased) if (cases := _without_none(given)) else ()
-    if biased or len(given) == 1:
-        return given
-    if len(given) == 2:  # sorting would be a quarter of the whole call
-        first, second = given
-        return given if first._end._served <= second._end._served else (second, first)
-    return sorted(given, key=_last_served)
+    if not given:
+        raise ValueError("select needs at least one case; with none it could never return")
+    return given if biased or len(given) == 1 else sorted(given, key=_last_served)
 
 
 def _without_none(given: Sequence[Any]) -> list[Case[Any]]:

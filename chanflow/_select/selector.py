@@ -157,9 +157,8 @@ class Selector[K: Hashable, T](Closeable, trio.abc.ReceiveChannel[tuple[K, T]]):
                 return member.key, item
         # Turn.spend, inlined: the call would cost a fifth more.
         turn = self._turn
-        now = turn.now
         turn.calls = calls = turn.calls + 1
-        if calls >= member.yield_every or now() > turn.deadline:
+        if calls >= member.yield_every or turn.now() > turn.deadline:
             await self._end_turn(member)
         return member.key, item
 

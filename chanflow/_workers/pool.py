@@ -252,8 +252,7 @@ class Pool(ABC):
         ``last`` is for `Latency.sample`.
         """
         turn = self._turn
-        clock = turn.now
-        now = clock()
+        now = turn.now()
         spent: float = now - seat.busy_since  # type: ignore[operator]
         seat.busy_since = now
         latency = self.latency

@@ -60,10 +60,7 @@ class Aggregating(Operator):
         self._newest = -math.inf  # the latest time so far
         self._closes_at = math.inf  # for the earliest period
         self._start = self._end = math.nan  # of the period that `_piles` belongs to
-        self._use(OrderedDict())
-
-    def _use(self, piles: OrderedDict[Hashable, Pile]) -> None:
-        self._piles, self._find = piles, piles.get
+        self._piles = OrderedDict[Hashable, Pile]()
 
     def for_run(self) -> Self:
         return type(self)(self._folding)
@@ -73,11 +70,10 @@ class Aggregating(Operator):
         return sum(pile.count for piles in self._periods.values() for pile in piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        key_of, fn, find = self._key, self._fn, self._find
-        key = None if key_of is None else key_of(item)
-        if (pile := find(key)) is None:
+        key = None if self._key is None else self._key(item)
+        if (pile := self._piles.get(key)) is None:
             return self._open(key, item)
-        pile.value = fn(pile.value, item)
+        pile.value = self._fn(pile.value, item)
         pile.count += 1
         self.latest = pile
         return NO_RESULT
@@ -104,7 +100,7 @@ class Aggregating(Operator):
             self._periods[number] = OrderedDict()
             heapq.heappush(self._numbers, number)
             self._closes_at = (self._numbers[0] + 1) * every + self._late
-        self._use(self._periods[number])
+        self._piles = self._periods[number]
         self._start, self._end = number * every, (number + 1) * every
 
     def _close(self, now: float) -> Results:
@@ -131,13 +127,13 @@ class Aggregating(Operator):
             self._closes_at = math.inf
             if start == self._start:
                 self._start = math.nan
-                self._use(OrderedDict())
+                self._piles = OrderedDict()
         return Results(results, given)
 
     def deadline(self, now: float) -> float:
         self._newest = now
         if not self._start <= now < self._end:
-            self._use(OrderedDict())  # so that the next item enters a period
+            self._piles = OrderedDict()  # so that the next item enters a period
         return self._closes_at
 
     def flush(self, now: float) -> Results:
@@ -158,8 +154,7 @@ class AggregatingByTime(Aggregating):
         self._kind: object = float  # of the last time that was checked
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        time = self._time
-        at: Any = time(item)
+        at: Any = self._time(item)
         if type(at) is not self._kind or not self._start <= at < self._end:
             self._check(at)
             self._enter(at)
