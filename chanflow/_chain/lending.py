@@ -45,10 +45,13 @@ class SideLoan:
             if not self._lent or used >= chain.capacity:
                 return False
             chain.buffer.append(item)
+            if not (self._settle_asked or self._ask_to_settle()) and chain.buffer:
+                chain.buffer.pop()
+                return False
             if used >= chain.peak:
                 chain.peak = used + 1
         self._used_since_nap = True
-        return self._settle_asked or self._ask_to_settle()
+        return True
 
     def pop(self) -> Any:
         chain = self._chain
@@ -57,9 +60,11 @@ class SideLoan:
                 return NOTHING
             item = chain.buffer.popleft()
             chain.delivered += 1
+            if not (self._settle_asked or self._ask_to_settle()):
+                chain.buffer.appendleft(item)
+                chain.delivered -= 1
+                return NOTHING
         self._used_since_nap = True
-        if not self._settle_asked:
-            self._ask_to_settle()
         return item
 
     def nap(self) -> bool:
@@ -71,7 +76,7 @@ class SideLoan:
         return True
 
     def _ask_to_settle(self) -> bool:
-        """False if trio's run has ended. Calls then go the long way, and raise."""
+        """False if trio's run has ended. The call is then undone, goes the long way, and raises."""
         self._settle_asked = True
         try:
             self._token.run_sync_soon(self._settle)

@@ -219,6 +219,18 @@ def test_a_blocked_thread_wakes_when_the_run_ends():
         threads.submit(lent.close).result()
 
 
+def test_a_call_that_comes_after_the_run_moves_no_item():
+    async def main():
+        tx, rx = filled([1, 2], capacity=9)
+        return rx, partial(tx.clone_for_thread().send, 3), rx.clone_for_thread().receive
+
+    rx, *calls = trio.run(main)
+    with ThreadPoolExecutor() as threads:
+        for call in calls:
+            assert isinstance(threads.submit(call).exception(), trio.BrokenResourceError)
+    assert rx.statistics().delivered == 0 and drain(rx) == [1, 2]
+
+
 @contextlib.contextmanager
 def racing(call):
     """Give a thread's call time to run before each deque operation in this one.
