@@ -208,8 +208,11 @@ class LabelledChain[T](Chain[T]):
         peak = self.peak
         self.push(item, label)
         losers = []
-        while victims := [each.victim(key) for each, key in label.quotas if each.is_overfull(key)]:
-            losers.append(self.pop(label if label in victims else victims[0]))
+        while over := [(ledger, key) for ledger, key in label.quotas if ledger.is_overfull(key)]:
+            loser, *others = (ledger.victim(key) for ledger, key in over)
+            if others:  # one may make room under several quotas
+                loser = max(loser, *others, key=lambda each: sum(map(each.quotas.count, over)))
+            losers.append(self.pop(loser))
         while self._used > bound and len(self.buffer) > 1:
             victim = None if self._index is None else self._index.victim()
             losers.append(self.pop(victim or next(iter(self.buffer))))

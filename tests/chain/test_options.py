@@ -77,6 +77,13 @@ def test_an_item_that_one_quota_evicts_at_once_costs_no_other_its_place():
     assert drain(rx) == ["by0", "ax9"]
 
 
+@pytest.mark.parametrize("widths", [(1, 2), (2, 1)])
+def test_one_eviction_serves_two_quotas_in_either_order(widths):
+    limits = [cf.Limit(3 - n, cf.DropOldest(), key=lambda job, n=n: job[:n]) for n in widths]
+    _tx, rx = filled(["ax1", "ay2", "ay3"], 9, limits=limits)
+    assert drain(rx) == ["ax1", "ay3"]
+
+
 def test_thousands_of_priorities():
     items = random.Random(1).sample(range(5000), 5000)
     _tx, rx = filled(items, 3000, overflow=cf.DropOldest(), order=cf.Priority(identity))
