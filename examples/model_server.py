@@ -28,7 +28,7 @@ MOST_BYTES = 1 << 16
 DEADLINE_SECONDS = 10
 BUSY = [("retry-after", "1")]
 
-Receive = Callable[[], Awaitable[Any]]
+type Receive = Callable[[], Awaitable[Any]]
 
 
 class Request(NamedTuple):

@@ -20,7 +20,7 @@ import chanflow as cf
 
 SIZE = (160, 120)
 
-Reply = tuple[str, Image.Image]  # the rung that answered, and the thumbnail
+type Reply = tuple[str, Image.Image]  # the rung that answered, and the thumbnail
 
 
 def accurate(data: bytes) -> Image.Image:

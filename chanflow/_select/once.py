@@ -29,7 +29,7 @@ _serial = itertools.count(1)
 _last_served = attrgetter("_end._served")
 
 # A case that isn't ready, with the label of the item that it would send.
-_Pending = list[tuple[Case[Any], Any]]
+type _Pending = list[tuple[Case[Any], Any]]
 
 
 class _CaseWaiter(Waiter):

@@ -33,7 +33,7 @@ class Batch(Keyed):
         return sum(len(pile.value) for pile in self.piles.values())
 
     def apply(self, item: Any, result: Any = None) -> Any:
-        key = None if (key_of := self.key) is None else key_of(item)
+        key = None if self.key is None else self.key(item)
         piles = self.piles
         if key not in piles or self._weigh is not None:
             return self._add(item, key)

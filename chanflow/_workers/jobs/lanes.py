@@ -25,8 +25,7 @@ class Lanes:
         """Say whether ``job`` may go on. If not, `leave` will return it in its turn."""
         if job[0] in self.keys:
             return True
-        key_of = self._key
-        key = key_of(job[1])
+        key = self._key(job[1])
         ahead = self._entered.get(key, 0)
         self._entered[key] = ahead + 1
         self.keys[job[0]] = key

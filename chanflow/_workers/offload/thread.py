@@ -17,7 +17,8 @@ from ..resources import Resource
 from .base import Offload, StartHelper, wait_for_thread
 from .chunks import Chunk
 
-_Request = tuple[Callable[[object], None], Callable[[], object]]  # how to report, and the call
+# How to report, and the call.
+type _Request = tuple[Callable[[object], None], Callable[[], object]]
 
 
 class InThread(Offload):
