@@ -182,7 +182,7 @@ class Chain[T]:
         arrivals.mark(self.delivered + len(self.buffer), arrivals.now())
 
     def _push_for_sender(self, waiter: Waiter) -> None:
-        if self.arrivals is not None:
+        if self.arrivals is not None and not self.room:  # the shortcut would make none
             self._mark(self.arrivals)
         self.push(waiter.item, waiter.label)
 

@@ -12,9 +12,10 @@ QUICK_SECONDS = 0.001  # quicker calls are timed several at a time
 _STEPS = (1, 1.3, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
 _BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 4) for step in _STEPS)
 _ROUNDING = 1 - 1e-9
+_FILED_TOGETHER = 512
 _SAMPLE_SECONDS = 0.002
 _SAMPLES_A_STRIDE = 16  # after these, the stride is chosen afresh
-_LULL_SECONDS = 0.025
+_LULL_SECONDS = 0.027
 _FLOOD_SECONDS = 0.25
 
 
@@ -52,14 +53,20 @@ class _Tally:
     def __init__(self) -> None:
         self._counts = [0] * (len(_BOUNDS) + 1)
         self._seconds = 0.0
+        self._unfiled: list[float] = []
 
     def add(self, seconds: float, count: int = 1) -> None:
         self._counts[bisect_left(_BOUNDS, seconds * _ROUNDING)] += count
         self._seconds += seconds * count
 
     def add_all(self, durations: list[float]) -> None:
+        self._unfiled += durations
+        if len(self._unfiled) >= _FILED_TOGETHER:
+            self._file()
+
+    def _file(self) -> None:
         """It takes one step for each bucket, and not for each duration."""
-        durations.sort()
+        durations, self._unfiled = sorted(self._unfiled), []
         self._seconds += sum(durations)
         done = 0
         while done < len(durations):
@@ -70,6 +77,7 @@ class _Tally:
             done = end
 
     def snapshot(self) -> Histogram:
+        self._file()
         return Histogram(_BOUNDS, tuple(self._counts), self._seconds)
 
 
@@ -85,7 +93,7 @@ class Latency:
     """
 
     def __init__(self, items: int, seconds: float, *, takes_lists: bool) -> None:
-        self.due = self._last_lull = self._stride_since = -math.inf
+        self.due = self._sampled = self._last_lull = self._stride_since = -math.inf
         self.next_item = self._stride_from = items
         self._stride, self._samples_left = 1, _SAMPLES_A_STRIDE
         self.slow_calls: list[float] = []
@@ -126,8 +134,9 @@ class Latency:
             self._stride = max(1, min(4 * self._stride, int(fitting)))
             self._stride_from, self._stride_since = self._items, now
             self._samples_left = _SAMPLES_A_STRIDE
-        if self._stride == 1 or now > self.due + _LULL_SECONDS:
+        if self._stride == 1 or now > self._sampled + _LULL_SECONDS:
             self._last_lull = now
+        self._sampled = now
         self.due, self.next_item = now + _SAMPLE_SECONDS, self._items + self._stride - 1
 
     def is_flooded(self, now: float) -> bool:

@@ -86,6 +86,7 @@ class Seat:
         "failing_time",
         "position",
         "resting_since",
+        "slow_from",
         "task",
     )
 
@@ -95,7 +96,8 @@ class Seat:
         self.busy_since: float | None = None  # moved forward by each rest
         self.resting_since: float | None = None
         self.failing_time = 0.0  # in its job's earlier attempts, while latency is measured
-        self.arrived: float | None = None  # its request, likewise, if it waited in a service
+        self.slow_from = QUICK_SECONDS  # a job this long is tallied alone, as any is after that
+        self.arrived: float | None = None  # its request, if it waited in a measured service
         self.position = 0  # of its job, in a pool that numbers them
         self.deadline = math.inf  # of its caller, in a service with a throttle
 
@@ -110,9 +112,9 @@ class Pool(ABC):
 
     # With all of its subclasses' attributes in one dictionary, CPython would read them slowly.
     __slots__ = (
-        "_call_time", "_call_time_squared", "_closed", "_completed", "_idle", "_jobs_to_pause",
-        "_live", "_resting_time", "_seats", "_take", "_turn", "backing_off", "cores", "failures",
-        "is_quick", "latency", "name", "now", "options", "rates", "size", "throttle",
+        "_call_time", "_call_time_squared", "_closed", "_completed", "_idle", "_live", "_next_look",
+        "_next_pause", "_resting_time", "_seats", "_take", "_turn", "backing_off", "cores",
+        "failures", "is_quick", "latency", "name", "now", "options", "rates", "size", "throttle",
     )  # fmt: skip
 
     def __init__(
@@ -144,7 +146,7 @@ class Pool(ABC):
         self._closed = False
         self.is_quick = True  # its last calls, if any, took less than a turn each
         self._completed = 0
-        self._jobs_to_pause = _JOBS_A_TURN
+        self._next_look = self._next_pause = _JOBS_A_TURN  # in completed items
         self._call_time = self._call_time_squared = self._resting_time = 0.0
 
     @abstractmethod
@@ -217,6 +219,7 @@ class Pool(ABC):
         failures.seconds += now - seat.busy_since
         if self.latency is not None:
             seat.failing_time += now - seat.busy_since
+            seat.slow_from = 0.0
         seat.busy_since = now
 
     def new_record(self, seat: Seat) -> Record:
@@ -255,26 +258,34 @@ class Pool(ABC):
         now = turn.now()
         spent: float = now - seat.busy_since  # type: ignore[operator]
         seat.busy_since = now
+        if self._completed >= self._next_look:
+            self._look(items)
         latency = self.latency
         if latency is not None:
-            if self._completed >= latency.next_item or now >= latency.due or seat.failing_time:
+            if now >= latency.due:
                 self._sample(latency, seat, items, spent, last)
-            elif spent >= QUICK_SECONDS:
-                if items == 1 and not last:
+            elif spent >= seat.slow_from:
+                if items == 1 and not (last or seat.failing_time):
                     latency.slow_calls.append(spent)
-                elif last or spent >= items * QUICK_SECONDS:
+                elif last or spent >= items * seat.slow_from:
                     self._sample(latency, seat, items, spent, last)
         self._call_time += spent
         if items:
             self._completed += items
             self.is_quick = spent < items * TURN_SECONDS
             self._call_time_squared += spent * spent / items
-        self._jobs_to_pause = left = self._jobs_to_pause - 1
-        if left and now <= turn.deadline:
-            return self._live <= self.size
-        self._jobs_to_pause = _JOBS_A_TURN
-        turn.end()
-        return False
+        return now <= turn.deadline and self._live <= self.size
+
+    def _look(self, items: int) -> None:
+        """Pauses and samples both go by the count, so `finish` makes one comparison for both."""
+        if self._completed >= self._next_pause:
+            self._next_pause = self._completed + _JOBS_A_TURN * max(1, items)
+            self._turn.end()
+        self._next_look = self._next_pause
+        if (latency := self.latency) is not None:
+            self._next_look = min(self._next_look, latency.next_item)
+            if self._completed >= latency.next_item:
+                latency.due = -math.inf
 
     def _sample(self, latency: Latency, seat: Seat, items: int, spent: float, last: float) -> None:
         if items:
@@ -282,7 +293,8 @@ class Pool(ABC):
             latency.sample(
                 self.now(), self._arrival_of(seat), items, spent + seat.failing_time, last
             )
-            seat.failing_time = 0.0
+            seat.failing_time, seat.slow_from = 0.0, QUICK_SECONDS
+            self._next_look = min(self._next_pause, latency.next_item)
 
     def _stop_clock(self, seat: Seat, items: int = 0) -> None:
         if seat.busy_since is not None:

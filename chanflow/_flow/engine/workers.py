@@ -208,14 +208,13 @@ class StagePool(TaskPool):
                     self.fail(job, error)
                 calls += 1
                 ended = now()
-                if self.latency is not None and ended - began > QUICK_SECONDS:
-                    if not self.finish(seat, calls, ended - began):
-                        return
-                    calls, due = 0, turn.deadline
-                elif calls == _TIMED_TOGETHER or ended > (due if singly else turn.deadline):
-                    if not self.finish(seat, calls):
-                        return
-                    calls, due = 0, turn.deadline
+                if ended > due or calls == _TIMED_TOGETHER:  # a slow call outlasts any turn
+                    is_slow = self.latency is not None and ended - began > QUICK_SECONDS
+                    if is_slow or singly or calls == _TIMED_TOGETHER or ended > turn.deadline:
+                        if not self.finish(seat, calls, ended - began if is_slow else 0.0):
+                            return
+                        calls = 0
+                    due = turn.deadline
                 began = ended
                 job = intake.numbered.popleft() if intake.numbered else intake.take()
             self.finish(seat, calls)

@@ -98,7 +98,7 @@ class Intake:
                 return job
         if self.in_bulk:
             if not self.numbered:
-                self.fill()
+                self._number_some()
             return self.numbered.popleft() if self.numbered else NOTHING
         while self.started - self.passed < self.window and self.started < self.limit:
             if self._is_strict and self._would_wait():
@@ -115,16 +115,21 @@ class Intake:
 
     def fill(self) -> None:
         """Number all that the chain holds and the window has room for."""
+        while self.in_bulk and self._number_some():
+            pass
+
+    def _number_some(self) -> bool:
         room = min(self.passed + self.window, self.limit) - self.started
-        while self.in_bulk and room > 0 and (item := self._next_item()) is not NOTHING:
-            items = [item]
-            self._rx._chain.take_more(items, room - 1)
-            bare = map(itemgetter(0), items) if self._is_wrapped else items
-            self.numbered.extend(enumerate(bare, self.started))
-            if self._remember:
-                self.unfinished.update(enumerate(items, self.started))
-            self.started += len(items)
-            room -= len(items)
+        if room <= 0 or (item := self._next_item()) is NOTHING:
+            return False
+        items = [item]
+        self._rx._chain.take_more(items, room - 1)
+        bare = map(itemgetter(0), items) if self._is_wrapped else items
+        self.numbered.extend(enumerate(bare, self.started))
+        if self._remember:
+            self.unfinished.update(enumerate(items, self.started))
+        self.started += len(items)
+        return True
 
     def take_many(self, most: int) -> list[Job]:
         jobs: list[Job] = []
