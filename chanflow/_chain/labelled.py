@@ -100,8 +100,8 @@ class LabelledChain[T](Chain[T]):
     @trio.lowlevel.enable_ki_protection
     def take(self, or_end: bool = True) -> T:
         if (
-            self.buffer
-            and self.open_road
+            self.open_road
+            and self.buffer
             and (self._max_age is None or self._now() < self.next_expiry)
         ):
             item = self.pop(None)
@@ -190,8 +190,9 @@ class LabelledChain[T](Chain[T]):
                 del buffer[label]
             if self.arrivals is not None:
                 self.arrivals.mark(self.delivered, label.entered)
-        # Starting again from 0 keeps rounding errors from piling up.
-        self._used = self._used - label.weight if buffer else 0
+        self._used -= label.weight
+        if self._weigh is not None and not buffer:
+            self._used = 0  # so that rounding errors don't pile up
         if self._ledgers:
             for ledger, key in label.quotas:
                 ledger.remove(key, label)

@@ -9,6 +9,7 @@ from .labels import Label
 from .options import Latest, Order, Priority, RoundRobin
 
 _BLOCK_LENGTH = 256
+_LONGEST_BLOCK = 2 * _BLOCK_LENGTH
 
 
 class FifoIndex:
@@ -38,8 +39,8 @@ class PriorityIndex:
     def __init__(self) -> None:
         # Priorities are often all distinct, so a lone label stands in for its lane.
         self._lanes: dict[Any, Label | OrderedDict[Label, None]] = {}
-        self._blocks: list[list[Any]] = []
-        self._lasts: list[Any] = []  # for each block, at least its highest priority
+        self._blocks: list[list[Any]] = [[]]  # only a lone one is ever empty
+        self._bounds: list[Any] = []  # for each block but the last, at least its highest priority
 
     def add(self, label: Label) -> None:
         priority = label.key
@@ -49,22 +50,13 @@ class PriorityIndex:
                 lane = self._lanes[priority] = OrderedDict.fromkeys((lane,))
             lane[label] = None
             return
-        blocks, lasts = self._blocks, self._lasts
-        at = bisect_left(lasts, priority)
-        if at < len(blocks):
-            insort(blocks[at], priority)
-        elif blocks:
-            at -= 1
-            blocks[at].append(priority)
-            lasts[at] = priority
-        else:
-            blocks.append([priority])
-            lasts.append(priority)
+        blocks, bounds = self._blocks, self._bounds
+        at = bisect_left(bounds, priority) if bounds else 0
+        insort(block := blocks[at], priority)
         self._lanes[priority] = label
-        block = blocks[at]
-        if len(block) > 2 * _BLOCK_LENGTH:
+        if len(block) > _LONGEST_BLOCK:
             blocks.insert(at, block[:_BLOCK_LENGTH])
-            lasts.insert(at, block[_BLOCK_LENGTH - 1])
+            bounds.insert(at, block[_BLOCK_LENGTH - 1])
             del block[:_BLOCK_LENGTH]
 
     def pop(self) -> Label:
@@ -77,8 +69,8 @@ class PriorityIndex:
         else:
             label = lane  # type: ignore[assignment]
         del self._lanes[block.pop(0)]
-        if not block:
-            del self._blocks[0], self._lasts[0]
+        if not block and self._bounds:
+            del self._blocks[0], self._bounds[0]
         return label
 
     def remove(self, label: Label) -> None:
@@ -86,11 +78,11 @@ class PriorityIndex:
         if type(lane) is OrderedDict and len(lane) > 1:
             del lane[label]
             return
-        at = bisect_left(self._lasts, label.key)
+        at = bisect_left(self._bounds, label.key)
         block = self._blocks[at]
         del self._lanes[block.pop(bisect_left(block, label.key))]
-        if not block:
-            del self._blocks[at], self._lasts[at]
+        if not block and self._bounds:
+            del self._blocks[at], self._bounds[min(at, len(self._bounds) - 1)]
 
     def victim(self) -> Label:
         lane = self._lanes[self._blocks[-1][-1]]
@@ -116,16 +108,14 @@ class RoundRobinIndex:
             self._refile(label.key, len(lane) - 1, len(lane))
 
     def pop(self) -> Label:
-        key = next(iter(self._lanes))
-        lane = self._lanes[key]
+        key, lane = self._lanes.popitem(False)
         label = lane.popitem(False)[0]
-        self._left -= 1
-        if not lane:
-            del self._lanes[key]
-            self._left = self._budget
-        elif not self._left:
-            self._lanes.move_to_end(key)
-            self._left = self._budget
+        left, self._left = self._left - 1, self._budget
+        if lane:
+            self._lanes[key] = lane
+            if left:
+                self._lanes.move_to_end(key, False)
+                self._left = left
         if self._by_length is not None:
             self._refile(key, len(lane) + 1, len(lane))
         return label

@@ -42,7 +42,7 @@ def _receive_method[Item](
         chain = self._chain
         buffer = chain.buffer
         item: Item
-        if buffer and chain.quick and not self._closed:
+        if chain.quick and buffer and not self._closed:
             item = buffer.popleft()
             chain.delivered += 1
         else:

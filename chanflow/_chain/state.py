@@ -214,13 +214,13 @@ class Chain[T]:
         gate = self.gate
         if gate is not None and paced and not gate.is_open:
             return BLOCK
-        arrivals = self.arrivals
+        arrivals, listeners = self.arrivals, self.listeners
         if self.receivers:
             if arrivals is not None:
                 self._mark(arrivals)
             self.delivered += 1
             self.receivers.popitem(False)[0].wake(Value(item))
-        elif self.listeners and (listener := self._hungry_listener(label)):
+        elif listeners and (listener := self._hungry_listener(label)):
             if arrivals is not None:
                 self._mark(arrivals)
             self.delivered += 1
@@ -231,12 +231,13 @@ class Chain[T]:
             if arrivals is not None:
                 self._mark(arrivals)
             self.push(item, label)
-            if self.listeners:
+            if listeners:
                 self.notify_listeners()
-            elif self.plain and (arrivals is None or arrivals.may_skip()):
-                popping = self.quick or self.take_loan is not None
-                most = self.capacity if gate is None else gate.free_room
-                self.room = self.peak if popping and self.peak < most else most
+        is_buffering = self.plain and self.capacity and not (listeners or self.receivers)
+        if is_buffering and (arrivals is None or arrivals.may_skip()):
+            popping = self.quick or self.take_loan is not None
+            most = self.capacity if gate is None else gate.free_room
+            self.room = self.peak if popping and self.peak < most else most
         if gate is not None:
             gate.moved(True)
         return None
@@ -281,7 +282,9 @@ class Chain[T]:
             self.delivered += 1
             if self.senders or (self.gate is not None and not self.gate.free_room):
                 self.settle()
-            elif self.plain:
+                if self.senders or self.gate is not None:
+                    return item
+            if self.plain:
                 self.quick = True
                 if self.room > self.peak:
                     self.room = self.peak

@@ -1,3 +1,4 @@
+import bisect
 import math
 import random
 
@@ -88,6 +89,20 @@ def test_thousands_of_priorities():
     items = random.Random(1).sample(range(5000), 5000)
     _tx, rx = filled(items, 3000, overflow=cf.DropOldest(), order=cf.Priority(identity))
     assert drain(rx) == list(range(3000))
+
+
+def test_thousands_of_priorities_come_and_go_at_both_ends():
+    rng, held = random.Random(3), []
+    tx, rx = cf.open_chain(1500, cf.DropOldest(), order=cf.Priority(identity))
+    for highest in (10**9, 10**6, 10**12, 10**3):
+        for item in (rng.randrange(highest) for _ in range(3000)):
+            tx.send_nowait(item)
+            bisect.insort(held, item)
+            del held[1500:]
+        count = len(held) if highest == 10**6 else 700
+        assert [rx.receive_nowait() for _ in range(count)] == held[:count]
+        del held[:count]
+    assert drain(rx) == held
 
 
 def test_round_robin_takes_turns_and_evicts_from_the_longest_key():
@@ -185,11 +200,16 @@ async def test_a_waiting_senders_bad_priority_is_its_own_error(nursery):
 async def test_keys_that_have_passed_leave_no_memory(order):
     limits = [cf.Limit(1, cf.DropOldest(), key=identity)]
     tx, rx = cf.open_chain(8, cf.DropOldest(), limits=limits, order=order, max_age=60)
-    with measuring_memory() as memory:
-        for item in range(20_000):
+
+    def pass_through(items):
+        for item in items:
             tx.send_nowait(item)
             if item % 2:
                 rx.receive_nowait()
+
+    pass_through(range(100))  # coverage allocates when it first meets a file
+    with measuring_memory() as memory:
+        pass_through(range(100, 20_000))
     assert memory.kept < 50_000
 
 
