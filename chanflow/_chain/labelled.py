@@ -17,7 +17,7 @@ from .arrivals import Arrivals
 from .labels import Label
 from .ledgers import Ledger
 from .options import ChainSettings, Priority, RoundRobin
-from .orders import index_for
+from .orders import PriorityIndex, index_for
 from .overflow import DropOldest, Overflow
 from .state import Chain
 from .waiters import Waiter
@@ -208,6 +208,10 @@ class LabelledChain[T](Chain[T]):
         bound = max(self.capacity, self._used if len(self.buffer) > 1 else 0)
         peak = self.peak
         self.push(item, label)
+        index = None if self._weigh is None else self._index
+        if isinstance(index, PriorityIndex) and index.would_evict(label, self._used - bound):
+            self.peak = peak
+            return [self.pop(label)]  # those before it would go in vain
         losers = []
         while over := [(ledger, key) for ledger, key in label.quotas if ledger.is_overfull(key)]:
             loser, *others = (ledger.victim(key) for ledger, key in over)

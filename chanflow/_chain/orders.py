@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 from .labels import Label
@@ -87,6 +88,18 @@ class PriorityIndex:
     def victim(self) -> Label:
         lane = self._lanes[self._blocks[-1][-1]]
         return lane if isinstance(lane, Label) else next(iter(lane))
+
+    def would_evict(self, newest: Label, weight: float) -> bool:
+        """Whether its turn as `victim` comes before that weight has gone. The last one stays."""
+        for priority in chain.from_iterable(map(reversed, reversed(self._blocks))):
+            lane = self._lanes[priority]
+            for label in (lane,) if isinstance(lane, Label) else lane:
+                if weight <= 0:
+                    return False
+                if label is newest:
+                    return priority is not self._blocks[0][0]
+                weight -= label.weight
+        return False
 
 
 class RoundRobinIndex:

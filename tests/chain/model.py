@@ -180,8 +180,11 @@ class Model:
     def displace(self, item, really_dropped):
         bound = max(self.capacity, self.weight(self.buffer) if len(self.buffer) > 1 else 0)
         over_quota = self.over_quota(item)
+        ahead = [other for other in self.buffer if other.key < item.key]
         self.push(item)
-        if over_quota:
+        if isinstance(self.order, cf.Priority) and ahead and self.weight([*ahead, item]) > bound:
+            self.drop(self.remove(item), "overflow")
+        elif over_quota:
             self.drop(self.remove(self.peers(item)[0]), "overflow")
         while self.weight(self.buffer) > bound and len(self.buffer) > 1:
             evicted = (item for item, reason in really_dropped if reason == "overflow")

@@ -213,6 +213,16 @@ async def test_keys_that_have_passed_leave_no_memory(order):
     assert memory.kept < 50_000
 
 
+@pytest.mark.parametrize(
+    ("newcomer", "kept"),
+    [("bbb", ["aaaa", "c", "d"]), ("bb", ["aaaa", "bb"]), ("a" * 9, ["a" * 9])],
+)
+def test_nothing_is_evicted_for_an_item_that_would_be_evicted_too(newcomer, kept):
+    items = ["aaaa", "c", "d", newcomer]
+    _tx, rx = filled(items, 6, overflow=cf.DropOldest(), order=cf.Priority(first), weigh=len)
+    assert drain(rx) == kept
+
+
 def test_an_item_that_is_too_heavy_is_never_joined_by_another():
     _tx, rx = filled(["heavy", ""], 1, overflow=cf.DropOldest(), weigh=len)
     assert drain(rx) == [""]
