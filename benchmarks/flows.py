@@ -1,8 +1,10 @@
 import asyncio
 import atexit
+import collections
 import contextlib
 import functools
 import io
+import itertools
 import math
 import random
 import shutil
@@ -19,6 +21,7 @@ import chanflow as cf
 from benchmarks.chains import count_items
 from benchmarks.jobs import Job, on_trio, on_uvloop
 from chanflow import observe
+from chanflow._base.bell import Bell
 
 STREAMABLE = "streamable"
 
@@ -67,6 +70,48 @@ async def awaited_by_bare_tasks(count):
     async with trio.open_nursery() as nursery:
         for _ in range(32):
             nursery.start_soon(work)
+    return len(results)
+
+
+async def ordered_by_bare_tasks(count):
+    """A pooled stage's tasks, bounds and clock reads, but no failures, resizing or counts."""
+
+    async def read():
+        source = iter(range(count))
+        while chunk := list(itertools.islice(source, 64)):
+            link.extend(chunk)
+            while len(link) > 64:
+                await has_room.wait()
+
+    def number():
+        nonlocal started
+        room = len(results) + 128 - started
+        numbered.extend(enumerate(link[:room], started))
+        started += len(numbered)
+        del link[:room]
+        has_room.ring()
+        return numbered
+
+    async def work():
+        while numbered or started < count:
+            if not (numbered or number()):
+                await trio.lowlevel.checkpoint()
+                continue
+            position, item = numbered.popleft()
+            finished[position] = await checkpoint(item)
+            if position == len(results):
+                has_result.ring()
+            perf_counter()
+
+    link, numbered, finished, results, started = [], collections.deque(), {}, [], 0
+    has_room, has_result = Bell(), Bell()
+    async with trio.open_nursery() as nursery:
+        for task in [read, *[work] * 32]:
+            nursery.start_soon(task)
+        while len(results) < count:
+            await has_result.wait()
+            while len(results) in finished:
+                results.append(finished.pop(len(results)))
     return len(results)
 
 
@@ -246,12 +291,18 @@ JOBS = [
         floor=1.25,
         aim=2,
     ),
-    Job(
-        "no flow, but 32 tasks that share an iterator",
-        on_trio(awaited_by_bare_tasks),
-        "streamable's ordered map",
-        on_uvloop(streamed, lambda items: items.map(sleep_0, concurrency=32)),
-        (3_000, 50_000),
+    *(
+        Job(
+            f"no flow, but 32 tasks {name}",
+            on_trio(bare),
+            "streamable's ordered map",
+            on_uvloop(streamed, lambda items: items.map(sleep_0, concurrency=32)),
+            (3_000, 50_000),
+        )
+        for name, bare in [
+            ("that share an iterator", awaited_by_bare_tasks),
+            ("between a reader and a task that keeps the order", ordered_by_bare_tasks),
+        ]
     ),
     beside_streamable(
         "unordered async map, 32 workers",

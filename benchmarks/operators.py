@@ -65,6 +65,16 @@ class Checking:
         self._left -= 1
 
 
+def streams_of_1000(items):
+    return items.group(1000).map(stream).flatten()
+
+
+async def inner_flows_alone(count):
+    return 1000 * await collected(
+        count // 1000, lambda flow: flow.flat_map(lambda n: cf.source([n]))
+    )
+
+
 def branch_of(item):
     return item % BRANCHES
 
@@ -203,7 +213,13 @@ JOBS = [
         STREAMABLE,
         "flat_map of flows of 1,000",
         lambda flow: flow.batch(1000).flat_map(cf.source),
-        lambda items: items.group(1000).map(stream).flatten(),
+        streams_of_1000,
+    ),
+    Job(
+        "no items, but an inner flow for each 1,000",
+        on_trio(inner_flows_alone),
+        "streamable's flat_map of flows",
+        on_uvloop(streamed, streams_of_1000),
     ),
     *beside("aiostream", "enumerate", cf.Flow.enumerate, aio.enumerate),
     *beside(
