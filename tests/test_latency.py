@@ -99,6 +99,21 @@ async def test_a_call_counts_with_all_its_attempts(autojump_clock):
         assert totals((await run.wait()).stages[1]) == (1, 5, 1, 2)
 
 
+async def test_a_failed_attempt_counts_though_its_retry_is_quick(autojump_clock):
+    async def flaky(item):
+        if item in failing:
+            failing.remove(item)
+            await trio.sleep(1)
+            raise OSError
+
+    failing, retry = set(range(0, 2000, 100)), cf.Retry(2, backoff=lambda _: 0)
+    async with cf.source(range(2000)).map(flaky, workers=8, retry=retry, window=2000).open() as run:
+        run.measure_latency()
+        calls = (await run.wait()).stages[1].call_times
+    assert (calls.count, calls.counts[calls.bounds.index(1)]) == (2000, 20)
+    assert calls.seconds == pytest.approx(20)
+
+
 async def test_a_long_job_keeps_its_waits_right(autojump_clock):
     tx, rx = cf.open_chain(99)
     async with cf.open_controller() as controller:

@@ -15,7 +15,7 @@ _ROUNDING = 1 - 1e-9
 _FILED_TOGETHER = 512
 _SAMPLE_SECONDS = 0.002
 _SAMPLES_A_STRIDE = 16  # after these, the stride is chosen afresh
-_LULL_SECONDS = 0.027
+_LULL_SECONDS = 0.025
 _FLOOD_SECONDS = 0.25
 
 
