@@ -209,7 +209,7 @@ class LabelledChain[T](Chain[T]):
         peak = self.peak
         self.push(item, label)
         index = None if self._weigh is None else self._index
-        if isinstance(index, PriorityIndex) and index.would_evict(label, self._used - bound):
+        if isinstance(index, PriorityIndex) and index.would_evict(label, self._used, bound):
             self.peak = peak
             return [self.pop(label)]  # those before it would go in vain
         losers = []

@@ -89,16 +89,19 @@ class PriorityIndex:
         lane = self._lanes[self._blocks[-1][-1]]
         return lane if isinstance(lane, Label) else next(iter(lane))
 
-    def would_evict(self, newest: Label, weight: float) -> bool:
-        """Whether its turn as `victim` comes before that weight has gone. The last one stays."""
+    def would_evict(self, newest: Label, used: float, bound: float) -> bool:
+        """Whether its turn as `victim` comes before the weight is in bounds. The last one stays.
+
+        It subtracts as the chain does, so that both round alike.
+        """
         for priority in chain.from_iterable(map(reversed, reversed(self._blocks))):
             lane = self._lanes[priority]
             for label in (lane,) if isinstance(lane, Label) else lane:
-                if weight <= 0:
+                if used <= bound:
                     return False
                 if label is newest:
                     return priority is not self._blocks[0][0]
-                weight -= label.weight
+                used -= label.weight
         return False
 
 

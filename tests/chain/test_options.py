@@ -223,6 +223,13 @@ def test_nothing_is_evicted_for_an_item_that_would_be_evicted_too(newcomer, kept
     assert drain(rx) == kept
 
 
+def test_rounding_does_not_cost_both_an_item_and_those_that_it_evicts():
+    items = [(0, 1.0), (9, 0.4), (9, 0.3), (9, 0.3), (5, 1.0)]
+    options = {"order": cf.Priority(first), "weigh": lambda item: item[1]}
+    _tx, rx = filled(items, 2, overflow=cf.DropOldest(), **options)
+    assert drain(rx) in (items[:-1], [items[0], items[-1]])
+
+
 def test_an_item_that_is_too_heavy_is_never_joined_by_another():
     _tx, rx = filled(["heavy", ""], 1, overflow=cf.DropOldest(), weigh=len)
     assert drain(rx) == [""]
