@@ -122,6 +122,27 @@ async def test_a_long_job_keeps_its_waits_right(autojump_clock):
     assert totals(pool.statistics()) == (12_000, 6000, 12_000, 12_000)
 
 
+async def test_a_stall_among_quick_calls_shows_in_the_waits(autojump_clock):
+    async def handle(item):
+        if 2000 <= item < 2004:
+            await trio.sleep(5)
+
+    tx, rx = cf.open_chain(64)
+    async with cf.open_controller() as controller, tx:
+        (pool := controller.scale(rx, handle, workers=4)).measure_latency()
+        await tx.send_many(range(2100))
+    assert pool.statistics().wait_times.seconds == pytest.approx(64 * 5, rel=0.1)
+
+
+async def test_a_services_queue_is_timed_from_when_measuring_began(autojump_clock, nursery):
+    async with cf.open_service(trio.sleep, workers=1) as service:
+        for _ in range(3):
+            await start(nursery, service.call, 1)
+        await trio.sleep(0.5)
+        service.measure_latency()
+    assert totals(service.statistics().pool) == (3, 0.5 + 1.5, 3, 3)
+
+
 async def test_sampled_waits_do_not_favour_the_first_of_a_burst(autojump_clock):
     async def handle(sent):
         waits.append(trio.current_time() - sent)

@@ -34,6 +34,7 @@ class Performers(Pool):
     ) -> None:
         super().__init__(name, self._ticket_for_a_seat, options, is_auto=is_auto)
         self.times_arrivals = self.takes_lists
+        self._measured_since = -math.inf
         self.running: set[Ticket] = set()
         self._too_late = self._timeouts_in_a_row = 0
         self._margins = Margins()
@@ -77,8 +78,9 @@ class Performers(Pool):
         """No more requests will come."""
 
     def measure_latency(self) -> None:
+        if self.latency is None:
+            self.times_arrivals, self._measured_since = True, self.now()
         super().measure_latency()
-        self.times_arrivals = True
 
     def load(self) -> Load:
         load = Load.of(self._chain)
@@ -138,7 +140,9 @@ class Performers(Pool):
         ticket.ring()
 
     def _arrival_of(self, seat: Seat) -> float | None:
-        return math.inf if seat.arrived is None else seat.arrived  # with none, it didn't wait
+        if seat.arrived is None:  # it didn't wait
+            return math.inf
+        return max(seat.arrived, self._measured_since)
 
     def withdraw(self, ticket: Ticket) -> None:
         """Its caller has gone, after it was given a seat."""

@@ -190,8 +190,7 @@ class Service[Request, Reply]:
             ticket.deadline = trio.current_effective_deadline()
         if ticket.deadline < math.inf:
             ticket.patience = ticket.deadline - trio.current_time()
-        if self._pool.times_arrivals:
-            ticket.arrived = self._turn.now()
+        ticket.arrived = self._turn.now() if self._pool.times_arrivals else -math.inf
 
     async def _wait_within_limits(
         self, ticket: Ticket, label: Any, policy: Overflow | None

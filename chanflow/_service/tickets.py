@@ -25,7 +25,7 @@ class Ticket(Bell):
     Attributes:
         alarm: When its own timer ends its wait. A cancellation before that is its caller's.
         patience: The time that it had until its deadline, when it came.
-        arrived: When it came, by the pool's clock, if anyone needs to know.
+        arrived: When it came, by the pool's clock, if it waits. Long ago, if nobody needs to know.
         reply: With ``error``, what a call in another task has come to.
     """
 

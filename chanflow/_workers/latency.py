@@ -128,13 +128,14 @@ class Latency:
 
     def _schedule(self, now: float) -> None:
         self._samples_left -= 1
-        if not self._samples_left:
+        was_still = now > self._sampled + _LULL_SECONDS  # the next items may have waited it out
+        if was_still or not self._samples_left:
             items, seconds = self._items - self._stride_from, now - self._stride_since
-            fitting = items * _SAMPLE_SECONDS / max(seconds, _SAMPLE_SECONDS)
+            fitting = 0 if was_still else items * _SAMPLE_SECONDS / max(seconds, _SAMPLE_SECONDS)
             self._stride = max(1, min(4 * self._stride, int(fitting)))
             self._stride_from, self._stride_since = self._items, now
             self._samples_left = _SAMPLES_A_STRIDE
-        if self._stride == 1 or now > self._sampled + _LULL_SECONDS:
+        if self._stride == 1:
             self._last_lull = now
         self._sampled = now
         self.due, self.next_item = now + _SAMPLE_SECONDS, self._items + self._stride - 1

@@ -97,7 +97,7 @@ class Seat:
         self.resting_since: float | None = None
         self.failing_time = 0.0  # in its job's earlier attempts, while latency is measured
         self.slow_from = QUICK_SECONDS  # such a job is tallied by itself; 0 after a failure
-        self.arrived: float | None = None  # its request, if it waited in a measured service
+        self.arrived: float | None = None  # its request, if it waited in a service
         self.position = 0  # of its job, in a pool that numbers them
         self.deadline = math.inf  # of its caller, in a service with a throttle
 
