@@ -49,6 +49,23 @@ async def test_with_no_limit_it_reaches_the_maximum_and_stays(autojump_clock):
     assert min(sizes) >= 40 and sizes.count(50) > 0.85 * len(sizes)
 
 
+async def test_a_cache_that_stops_hitting_does_not_empty_the_pool(autojump_clock):
+    async def call(item):
+        await trio.sleep(0.00002 if item == "hit" else 0.05)
+
+    tx, rx = cf.open_chain(200)
+    sizes = []
+    async with cf.open_controller() as controller, tx:
+        pool = controller.scale(rx, call, workers=cf.Auto(1, 200))
+        for batch in [["hit"] * 100] * 100 + [["miss"] * 5] * 600:
+            await tx.send_many(batch)
+            await trio.sleep(0.01)
+            sizes.append(pool.statistics().workers)
+    peaks = itertools.accumulate(sizes, max)
+    assert all(size > peak / 4 for size, peak in zip(sizes, peaks, strict=True) if peak < 25)
+    assert sizes[-1] >= 25
+
+
 def test_calls_that_get_slower_are_not_taken_for_overload():
     async def call(item):
         await trio.sleep(0.1 if trio.current_time() < 10 else 0.5)

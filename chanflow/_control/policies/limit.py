@@ -128,7 +128,8 @@ class LimitSearch:
         return self._begin_dip(workers, reading.slowdown)
 
     def _begin_dip(self, workers: int, slowdown: float) -> Resize:
-        self.limit = workers / max(slowdown, 1)
+        # No queue slows calls by more than the number of callers, so the baseline may be stale.
+        self.limit = workers / (2 if slowdown > max(workers, 2) else max(slowdown, 1))
         if self._passed is not None:  # where excess callers do harm, the formula falls short
             self.limit = max(self.limit, self._passed.workers / HEADROOM)
         self._mode, self._passed, self._steps_up = self._dip, None, 0
