@@ -56,16 +56,30 @@ def stand_in_model(seconds: float, texts: list[str]) -> list[int]:
 class App:
     def __init__(self, model: cf.Service[Request, int]) -> None:
         self._model = model
+        self._unanswered: set[trio.Event] = set()
         self._metrics = prometheus_client.CollectorRegistry()
         self._metrics.register(observe.PrometheusCollector(model))
 
     async def __call__(self, scope: Any, receive: Receive, send: Any) -> None:
         if scope["type"] == "lifespan":
             for _ in ("startup", "shutdown"):
-                await send({"type": f"{(await receive())['type']}.complete"})
+                event = await receive()
+                # Hypercorn cancels the requests in progress as soon as shutdown is complete.
+                while event["type"] == "lifespan.shutdown" and self._unanswered:
+                    await next(iter(self._unanswered)).wait()
+                await send({"type": f"{event['type']}.complete"})
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif (response := await self._respond(scope, receive)) is not None:
+        else:
+            self._unanswered.add(answered := trio.Event())
+            try:
+                await self._answer(scope, receive, send)
+            finally:
+                self._unanswered.remove(answered)
+                answered.set()
+
+    async def _answer(self, scope: Any, receive: Receive, send: Any) -> None:
+        if (response := await self._respond(scope, receive)) is not None:
             headers = [(name.encode(), value.encode()) for name, value in response.headers]
             headers.append((b"content-length", b"%d" % len(response.body)))
             await send(

@@ -3,7 +3,7 @@
 import signal
 import subprocess
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import trio
@@ -21,10 +21,6 @@ def serving():
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server, server.stdout.readline().split()[-1]
-        except Exception:
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(4 * SECONDS)  # if it has crashed, it says why once its batch has ended
-            raise
         finally:
             server.kill()
 
