@@ -53,12 +53,8 @@ class _CaseWaiter(Waiter):
 def _in_order(given: Sequence[Any], biased: bool) -> Sequence[Case[Any]]:
     if len(given) == 2:  # the loop and the sort would be a third of the whole call
         first, second = given
-        try:
-            if first is not None and second is not None:
-                is_in_order = first._end._served <= second._end._served
-                return given if is_in_order or biased else (second, first)
-        except AttributeError:  # one is not a case
-            pass
+        if type(first) in _KINDS and type(second) in _KINDS:
+            return given if biased or first._end._served <= second._end._served else (second, first)
     for case in given:
         if type(case) not in _KINDS:
             return _in_order(cases, biased) if (cases := _without_none(given)) else ()
