@@ -149,3 +149,12 @@ def test_exactly_one_case_happens_or_none(capacities, scripts):
 async def test_an_ending_is_reported_after_a_full_checkpoint(mock_clock):
     with assert_checkpoints():
         await cf.select(cf.receiving(filled([], close=True)[1], on_end=list))
+
+
+@pytest.mark.parametrize("side", [0, 1])
+async def test_a_threads_end_is_not_a_case(side):
+    tx, rx = ends = cf.open_chain(1)
+    tx.send_nowait("kept")
+    with pytest.raises(TypeError, match="each case must be"):
+        cf.select_nowait(cf.receiving(rx), ends[side].clone_for_thread())
+    assert rx.receive_nowait() == "kept"
